@@ -1,0 +1,1 @@
+"""A travel-time service that keeps learning."""

@@ -1,0 +1,3 @@
+from dseta.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Records, the road network, traffic state, the models and their training."""

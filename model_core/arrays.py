@@ -1,0 +1,47 @@
+"""Array types, the numba decorator, and ragged columns: flat values with offsets."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Flags = NDArray[np.bool_]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile with numba, once per installation. The result runs without the GIL."""
+    return cast(Function, numba.njit(cache=True, nogil=True)(function))
+
+
+def offsets_of(counts: Ints) -> Ints:
+    """Where each row starts, and where the last one ends."""
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def flatten(lists: pl.Series) -> tuple[Array, Ints]:
+    """The values and offsets of a list column. A null list is empty."""
+    values = lists.explode(empty_as_null=False, keep_nulls=False).to_numpy(writable=True)
+    return values, offsets_of(lists.list.len().fill_null(0).to_numpy())
+
+
+def nest(name: str, values: Array, offsets: Ints) -> pl.Series:
+    """The list column that `flatten` would take apart."""
+    return pl.Series(name, pa.LargeListArray.from_arrays(offsets, values))
+
+
+def take_rows(offsets: Ints, rows: Ints) -> tuple[Ints, Ints]:
+    """The positions of the values of `rows`, and the offsets of those rows side by side."""
+    counts = offsets[rows + 1] - offsets[rows]
+    taken = offsets_of(counts)
+    return np.repeat(offsets[rows] - taken[:-1], counts) + np.arange(taken[-1]), taken

@@ -1,0 +1,13 @@
+"""The errors that reach a user as one message, without a traceback."""
+
+
+class DsetaError(Exception):
+    """Something that the user can put right; the message says what."""
+
+
+class InputError(DsetaError, ValueError):
+    """A file, message, query or setting breaks a rule; the message names the place and the rule."""
+
+
+class FormatError(DsetaError):
+    """A store or a published model is damaged, or in a format that this version does not know."""

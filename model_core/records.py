@@ -1,0 +1,112 @@
+"""Validated records, as columns. Times are epoch seconds; links are rows of the network."""
+
+import zlib
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from model_core.arrays import Floats, Ints, flatten, take_rows
+
+SLOT_S = 300
+LABELS = ("driver_id", "vehicle_type", "weather")
+NUMBERS = ("rain_mm", "visibility_km", "start_offset_m", "end_offset_m")
+
+QUERIES = pl.Schema(
+    {
+        "depart": pl.Float64(),
+        "links": pl.List(pl.Int32()),
+        **dict.fromkeys(LABELS, pl.String()),
+        **dict.fromkeys(NUMBERS, pl.Float32()),
+    }
+)
+# `time` is when a record became known: its `received_at`, but no sooner than a trip's arrival or a slot's end.
+TRIPS = pl.Schema(
+    {
+        "trip_id": pl.String(),
+        "time": pl.Float64(),
+        **QUERIES,
+        "duration_s": pl.Float32(),
+        "link_times_s": pl.List(pl.Float32()),
+        "planned_links": pl.List(pl.Int32()),
+        "baseline_eta_s": pl.Float32(),
+    }
+)
+READINGS = pl.Schema(
+    {
+        "time": pl.Float64(),
+        "link": pl.Int32(),
+        "slot": pl.Int32(),  # slot_start // SLOT_S
+        "speed_kmh": pl.Float32(),
+        "flow": pl.Float32(),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Reject:
+    """A record that broke a rule."""
+
+    source: str  # a topic or a file
+    place: dict[str, int]  # partition and offset, or line, or row; and the item, within a message of arrays
+    field: str  # the field at fault, or "" when the record as a whole is
+    reason: str
+    record: str  # the start of the record, as text
+
+
+@dataclass(frozen=True)
+class Events:
+    """What a source hands to the engine."""
+
+    trips: pl.DataFrame = field(default_factory=TRIPS.to_frame)
+    readings: pl.DataFrame = field(default_factory=READINGS.to_frame)
+    rejects: list[Reject] = field(default_factory=list)
+
+
+def label_key(name: str, value: str | None) -> int:
+    """A number for one driver, vehicle type or kind of weather, the same in every process; 0 for none."""
+    return 0 if value is None else zlib.crc32(f"{name}={value}".encode())
+
+
+@dataclass(frozen=True)
+class Routes:
+    """A ragged batch of queries: route `i` drives `links[offsets[i]:offsets[i + 1]]`, which is never empty."""
+
+    links: Ints  # int32
+    offsets: Ints  # int64
+    depart: Floats  # float64
+    labels: Ints  # [routes, LABELS] int64, from `label_key`
+    numbers: Floats  # [routes, NUMBERS] float32, NaN for none
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame) -> Self:
+        """The routes of a frame with the columns of `QUERIES`."""
+        labels = np.zeros((len(frame), len(LABELS)), np.int64)
+        for column, name in enumerate(LABELS):
+            if frame[name].null_count() < len(frame):
+                values = frame[name].to_list()
+                keys = {value: label_key(name, value) for value in set(values)}
+                labels[:, column] = [keys[value] for value in values]
+        numbers = np.stack([frame[name].to_numpy() for name in NUMBERS], axis=1)
+        return cls(*flatten(frame["links"]), frame["depart"].to_numpy(writable=True), labels, numbers)
+
+    def __len__(self) -> int:
+        return len(self.depart)
+
+    def take(self, rows: Ints) -> "Routes":
+        positions, offsets = take_rows(self.offsets, rows)
+        return Routes(self.links[positions], offsets, self.depart[rows], self.labels[rows], self.numbers[rows])
+
+
+def as_planned(trips: pl.DataFrame) -> pl.DataFrame:
+    """The trips as they were asked about: on the planned route, where one is known."""
+    if trips["planned_links"].null_count() == len(trips):
+        return trips
+    driven, planned = pl.col("links"), pl.coalesce("planned_links", "links")
+    return trips.with_columns(
+        links=planned,
+        # An offset means nothing on another link.
+        start_offset_m=pl.when(planned.list.first() == driven.list.first()).then("start_offset_m"),
+        end_offset_m=pl.when(planned.list.last() == driven.list.last()).then("end_offset_m"),
+    )

@@ -1,0 +1,23 @@
+"""What can be set about learning. The defaults serve every city."""
+
+from datetime import date, datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Section(BaseModel):
+    """A group of settings. A misspelt name is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class LearningSettings(Section):
+    model: Literal["auto", "link-sum", "wide-deep"] = "auto"
+    train_from: datetime | None = None  # until then, only store; without an offset it is in the city's zone
+    min_trips: int = Field(500, ge=50)  # stored trips that the first model waits for
+    replay_days: int = Field(28, ge=1)
+    hourly_timeout_s: float = Field(900, gt=0)
+    country: str | None = None  # whose public holidays count; by default, the time zone's country
+    holidays: tuple[date, ...] = ()  # further holidays
+    threads: int = Field(1, ge=1)

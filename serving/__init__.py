@@ -1,0 +1,1 @@
+"""The serving topic, and the predictors and HTTP workers that follow it."""

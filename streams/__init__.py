@@ -1,0 +1,1 @@
+"""Sources of events, the event clock, and the engine that learns from them."""
