@@ -19,4 +19,5 @@ class LinkIndex:
 
     def of_column(self, ids: pl.Series) -> Ints:
         distinct = ids.unique()
-        return ids.replace_strict(distinct, self.of_list(distinct.to_list())).to_numpy(writable=True)
+        rows = ids.replace_strict(distinct, self.of_list(distinct.to_list()))
+        return rows.cast(pl.Int32).to_numpy(writable=True)
