@@ -1,10 +1,48 @@
 """What can be set about Kafka connections and HTTP."""
 
+from typing import Literal, Self
+
+from pydantic import ConfigDict, Field, FilePath, SecretStr, model_validator
+
 from model_core.settings import Section
+
+TopicName = Literal["trips", "traffic", "gps", "rejected", "alerts", "models"]
 
 
 class KafkaSettings(Section):
-    pass
+    """How every client connects. The names are librdkafka's, with `_` for `.`."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    sasl_username: str | None = None
+    sasl_password: SecretStr | None = None
+    ssl_ca_location: FilePath | None = None
+    ssl_certificate_location: FilePath | None = None
+    ssl_key_location: FilePath | None = None
+    ssl_key_password: SecretStr | None = None
+    topics: dict[TopicName, str] = Field(default_factory=dict)  # a team's own names, in place of `<city>.<name>`
+
+    @model_validator(mode="after")
+    def _check_protocol(self) -> Self:
+        # librdkafka would ignore what the protocol does not use, and connect with less security than was meant.
+        sasl = (self.sasl_mechanism, self.sasl_username, self.sasl_password)
+        if not all(sasl) if "SASL" in self.security_protocol else any(sasl):
+            raise ValueError(
+                "sasl_mechanism, sasl_username, sasl_password and a security_protocol of SASL_SSL or SASL_PLAINTEXT "
+                "go together"
+            )
+        if "SSL" not in self.security_protocol and (self.ssl_ca_location or self.ssl_certificate_location):
+            raise ValueError("the ssl_ settings need a security_protocol of SSL or SASL_SSL")
+        return self
+
+    def for_librdkafka(self) -> dict[str, str]:
+        """With the secrets in clear: never log it."""
+        return {
+            name.replace("_", "."): value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+            for name, value in self.model_dump(exclude={"topics"}, exclude_none=True).items()
+        }
 
 
 class HttpSettings(Section):

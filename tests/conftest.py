@@ -1,0 +1,28 @@
+import os
+import uuid
+
+import pytest
+
+from tests.support.kafka import Broker, missing_tools
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    """The session's own Apache Kafka, with TLS and SASL listeners too. A test that stops it starts it again."""
+    if missing := missing_tools():
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(f"running Apache Kafka takes Java 17 and Maven, and {' and '.join(missing)} is not on PATH")
+    with Broker(tmp_path_factory.mktemp("kafka"), secure=True) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def brokers(request):
+    """HOST:PORT of a Kafka cluster: DSETA_TEST_BROKERS, or the session's own."""
+    return os.environ.get("DSETA_TEST_BROKERS") or request.getfixturevalue("broker").address
+
+
+@pytest.fixture
+def city():
+    """A topic prefix that no other test has."""
+    return f"test-{uuid.uuid4().hex[:12]}"
