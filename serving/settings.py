@@ -46,5 +46,10 @@ class KafkaSettings(Section):
 
 
 class HttpSettings(Section):
+    model_config = ConfigDict(hide_input_in_errors=True)
+
     host: str = "127.0.0.1"
-    port: int = 8000
+    port: int = Field(8000, ge=1, le=65535)
+    token: SecretStr | None = Field(None, min_length=1)  # a bearer token that every POST must then carry
+    open_queries: bool = False  # with a token, ask for it only where events are taken
+    max_pending: int = Field(1024, ge=1)  # requests in progress; further ones get a 503

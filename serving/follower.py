@@ -1,0 +1,77 @@
+"""Reads the serving topic from its newest base, and passes on the updates that are whole and that fit."""
+
+import logging
+from collections.abc import Callable
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, TopicPartition
+
+from model_core.errors import FormatError
+from model_core.messages import Update
+from serving.topic import FIRST_CHUNK_KEY, MANIFEST_KEY, Manifest, newest_manifest
+
+log = logging.getLogger(__name__)
+
+
+class Follower:
+    """`accept` takes each update with the wall time at which it was published, and may refuse it with a FormatError.
+
+    `skip` is told why an update was passed over.
+    """
+
+    def __init__(
+        self, reader: Consumer, topic: str, accept: Callable[[Update, float], None], skip: Callable[[str], None]
+    ) -> None:
+        self._reader, self._topic, self._accept, self._skip = reader, topic, accept, skip
+        self._chunks: list[bytes] = []
+        self._applied: Manifest | None = None
+        self._goal: int | None = None
+        newest = newest_manifest(reader, topic)
+        self._start_at(newest.base_offset if newest else OFFSET_BEGINNING)
+
+    def _start_at(self, offset: int) -> None:
+        self._start = offset
+        self._reader.assign([TopicPartition(self._topic, 0, offset)])
+
+    def poll(self, timeout_s: float) -> bool:
+        """Reads one message at most, and says whether it ended a run of updates: that is the time to switch."""
+        message = self._reader.poll(timeout_s)
+        if message is None:
+            return False
+        if error := message.error():  # librdkafka retries by itself
+            log.warning("reading %s: %s", self._topic, error.str())
+            return False
+        self._take(message)
+        # A run ends where the topic ended when the run began, so a learner that is ahead cannot put off every switch.
+        _, end = self._reader.get_watermark_offsets(TopicPartition(self._topic, 0), cached=True)
+        self._goal = min(self._goal or end, end)
+        if (message.offset() or 0) + 1 < self._goal:
+            return False
+        self._goal = None
+        if self._applied is None and self._start != OFFSET_BEGINNING:
+            self._start_at(OFFSET_BEGINNING)  # the newest base is damaged, and the topic begins with the one before
+        return self._applied is not None
+
+    def _take(self, message: Message) -> None:
+        if message.key() == FIRST_CHUNK_KEY:
+            self._chunks.clear()  # whatever came before it was cut off
+        if message.key() != MANIFEST_KEY:
+            self._chunks.append(message.value() or b"")
+            return
+        try:
+            manifest = Manifest.decode(message.value())
+            if self._is_new(manifest):
+                update = manifest.assemble(self._chunks)
+                self._chunks.clear()  # before the model is built beside them
+                self._accept(update, message.timestamp()[1] / 1000)
+                self._applied = manifest
+        except FormatError as error:
+            self._skip(f"{self._topic} at offset {message.offset()}: {error}")
+        self._chunks.clear()
+
+    def _is_new(self, manifest: Manifest) -> bool:
+        applied = self._applied
+        if manifest.kind == "base":
+            return applied is None or manifest.checksum != applied.base_checksum
+        if applied is None or manifest.base_checksum != applied.base_checksum:
+            raise FormatError(f"{manifest.kind} update {manifest.sequence} builds on a base that could not be loaded")
+        return manifest.sequence > applied.sequence

@@ -1,0 +1,95 @@
+"""Writes the learner's updates to the serving topic."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
+
+from model_core.errors import DsetaError
+from model_core.messages import Update
+from serving.kafka import TIMEOUT_S, BrokerError, Cluster
+from serving.topic import FORMAT, MANIFEST_KEY, Manifest, checksum, newest_manifest, open_reader, split
+
+log = logging.getLogger(__name__)
+
+CHUNKS_IN_FLIGHT = 16
+
+
+class Publisher:
+    """For one thread at a time. It creates the topic if that is missing."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        cluster.ensure_topics("models")
+        self._cluster, self._topic = cluster, cluster.topic("models")
+        self._producer: Producer | None = None
+        self._last: Manifest | None = None
+
+    def latest(self) -> Manifest | None:
+        """The newest manifest on the topic, with its `sequence`, `version` and `clock`."""
+        with closing(open_reader(self._cluster)) as reader:
+            return newest_manifest(reader, self._topic)
+
+    def publish(self, updates: Sequence[Update]) -> None:
+        """Returns once the broker has them all. After a `BrokerError`, call it again with the same updates."""
+        if self._producer is None:
+            self._last = self.latest()
+            self._producer = self._cluster.producer(linger_ms=0, message_timeout_ms=int(2000 * TIMEOUT_S))
+        try:
+            for update in updates:
+                self._publish(self._producer, update)
+        except KafkaException as error:
+            # What timed out may still have been written, so the next call starts by looking at the topic.
+            self._producer.purge()
+            self._producer = None
+            raise BrokerError(f"cannot publish to {self._topic}: {error.args[0].str()}") from None
+
+    def _publish(self, producer: Producer, update: Update) -> None:
+        last, digest = self._last, checksum(update)
+        if last and (digest == last.base_checksum if update.kind == "base" else update.sequence <= last.sequence):
+            log.info("%s update %d is already on %s", update.kind, update.sequence, self._topic)
+            return
+        if update.kind == "base":
+            base = digest, self._send(producer, split(update.payload))
+        elif last:
+            self._send(producer, split(update.payload))
+            base = last.base_checksum, last.base_offset
+        else:
+            raise DsetaError(f"{self._topic} holds no base for {update.kind} update {update.sequence} to build on")
+        manifest = Manifest(FORMAT, update.kind, update.sequence, update.version, update.clock, digest, *base)
+        self._send(producer, [(MANIFEST_KEY, manifest.encode())])
+        self._last = manifest
+        if last and update.kind == "base":
+            self._delete_before(last.base_offset)
+
+    def _send(self, producer: Producer, messages: Iterable[tuple[bytes, bytes]]) -> int:
+        """Waits until the broker has the messages, and returns the offset of the first."""
+        offsets: list[int] = []
+        errors: list[KafkaError] = []
+
+        def note(error: KafkaError | None, message: Message) -> None:
+            if error:
+                errors.append(error)
+            offsets.append(message.offset() or 0)
+
+        for key, value in messages:
+            producer.produce(self._topic, value, key, partition=0, on_delivery=note)
+            while len(producer) >= CHUNKS_IN_FLIGHT and not errors:
+                producer.poll(0.1)
+            if errors:
+                break
+        else:
+            producer.flush()
+        if errors:
+            raise KafkaException(errors[0])
+        return offsets[0]
+
+    def _delete_before(self, offset: int) -> None:
+        admin = self._cluster.admin()
+        try:
+            for done in admin.delete_records(
+                [TopicPartition(self._topic, 0, offset)], request_timeout=TIMEOUT_S
+            ).values():
+                done.result()
+        except KafkaException as error:  # the update itself is out, and the next base tries again
+            log.warning("cannot delete old models from %s, so it grows: %s", self._topic, error.args[0].str())

@@ -1,0 +1,112 @@
+"""The serving topic's format: each update is its payload in chunks, and then a manifest that vouches for them."""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
+
+from model_core.errors import FormatError
+from model_core.messages import Update
+from serving.kafka import TIMEOUT_S, BrokerError, Cluster
+
+FORMAT = 1
+CHUNK_BYTES = 900_000  # brokers and clients refuse messages over about 1 MB by default
+MANIFEST_KEY = b"manifest"
+FIRST_CHUNK_KEY = b"chunk/0"
+
+
+class UnknownFormatError(FormatError):
+    """Written by another version of dseta."""
+
+
+class _Versioned(msgspec.Struct, frozen=True):
+    format: int
+
+
+class Manifest(_Versioned, frozen=True):
+    kind: Literal["base", "hourly", "slot"]
+    sequence: int
+    version: str
+    clock: float
+    checksum: str
+    base_checksum: str  # of the base that this update builds on; a base names itself
+    base_offset: int  # of that base's first chunk
+
+    def encode(self) -> bytes:
+        return msgspec.json.encode(self)
+
+    @classmethod
+    def decode(cls, value: bytes | None) -> "Manifest":
+        try:
+            if (found := msgspec.json.decode(value or b"", type=_Versioned).format) != FORMAT:
+                raise UnknownFormatError(f"the serving topic is in format {found}, and this dseta reads only {FORMAT}")
+            return msgspec.json.decode(value or b"", type=cls)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise FormatError(f"a manifest is damaged: {error}") from None
+
+    def assemble(self, chunks: list[bytes]) -> Update:
+        update = Update(self.kind, self.sequence, self.version, self.clock, b"".join(chunks))
+        if checksum(update) != self.checksum:
+            raise FormatError(f"{self.kind} update {self.sequence} is cut off or damaged")
+        return update
+
+
+def checksum(update: Update) -> str:
+    digest = hashlib.sha256(msgspec.json.encode([update.kind, update.sequence, update.version, float(update.clock)]))
+    digest.update(update.payload)
+    return digest.hexdigest()
+
+
+def split(payload: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The key and the value of each chunk; there is always a first one."""
+    for number, start in enumerate(range(0, len(payload) or 1, CHUNK_BYTES)):
+        yield b"chunk/%d" % number, payload[start : start + CHUNK_BYTES]
+
+
+def open_reader(cluster: Cluster) -> Consumer:
+    """A consumer that joins no group, since every worker reads everything."""
+    return cluster.consumer(
+        f"{cluster.city}.workers",
+        fetch_wait_max_ms=100,  # a seek waits for the fetch in flight
+        fetch_queue_backoff_ms=10,  # the default of 1 s would stall a large base each time the queue fills
+        queued_max_messages_kbytes=16_384,
+    )
+
+
+def newest_manifest(reader: Consumer, topic: str) -> Manifest | None:
+    """Reads back from the end in growing steps, past whatever was cut off or damaged."""
+    try:
+        low, end = reader.get_watermark_offsets(TopicPartition(topic, 0), timeout=TIMEOUT_S)
+    except KafkaException as error:
+        raise BrokerError(f"cannot read the topic {topic}: {error.args[0].str()}") from None
+    step = 1
+    while end > low:
+        start = max(low, end - step)
+        manifests = [message.value() for message in _read(reader, topic, start, end) if message.key() == MANIFEST_KEY]
+        for value in reversed(manifests):
+            try:
+                return Manifest.decode(value)
+            except UnknownFormatError:
+                raise
+            except FormatError:
+                continue
+        end, step = start, 2 * step
+    return None
+
+
+def _read(reader: Consumer, topic: str, start: int, end: int) -> Iterator[Message]:
+    reader.assign([TopicPartition(topic, 0, start)])
+    deadline, cause = time.monotonic() + TIMEOUT_S, "timed out"
+    while start < end:
+        if time.monotonic() > deadline:
+            raise BrokerError(f"cannot read the topic {topic} at offset {start}: {cause}")
+        if (message := reader.poll(0.1)) is None:
+            continue
+        if error := message.error():
+            cause = error.str()
+        else:
+            deadline, start = time.monotonic() + TIMEOUT_S, (message.offset() or 0) + 1
+            yield message
