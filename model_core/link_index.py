@@ -1,23 +1,146 @@
-"""From the user's link ids to the network's rows."""
+"""From the user's link ids to the network's rows.
 
+Every id has a 64-bit key: an integer, or the text of one, is its own key, and other text is hashed. Texts are not
+compared: among 2 million links, the chance that two share a key is one in ten million.
+"""
+
+import struct
 from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Ints
+from model_core.arrays import Array, Ints, kernel
+
+SEPARATOR = "\x1e"
+DENSE_SPREAD = 8  # integer ids that span at most this many times their number index a plain array
+_MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 class LinkIndex:
     """`100` and `"100"` are one id. An id that the network lacks gives row 0."""
 
     def __init__(self, ids: pl.Series) -> None:
-        self._rows = {name: row for row, name in enumerate(ids) if row}
+        keys = _keys_of_column(ids)
+        self._lowest, highest = (int(keys[1:].min()), int(keys[1:].max())) if len(keys) > 1 else (0, 0)
+        if highest - self._lowest < DENSE_SPREAD * len(keys):
+            self._keys = np.empty(0, np.int64)
+            self._rows = np.zeros(highest - self._lowest + 1, np.int32)
+            self._rows[keys[1:] - self._lowest] = np.arange(1, len(keys))
+        else:
+            self._keys, self._rows = keys, _hash_table(keys)
+        self.of_list([""])  # loads the kernels now, not during the first request
+
+    def of_keys(self, keys: Ints) -> Ints:
+        if len(self._keys):
+            return _probe(self._rows, self._keys, keys)
+        return _gather(self._rows, self._lowest, keys)
 
     def of_list(self, ids: Sequence[int | str]) -> Ints:
-        return np.array([self._rows.get(str(name), 0) for name in ids], np.int32)
+        keys = pack_keys(ids)
+        if keys is None:
+            return self.of_column(pl.Series([str(name) for name in ids], dtype=pl.String))
+        return self.of_keys(np.frombuffer(keys, np.int64))
 
     def of_column(self, ids: pl.Series) -> Ints:
-        distinct = ids.unique()
-        rows = ids.replace_strict(distinct, self.of_list(distinct.to_list()))
-        return rows.cast(pl.Int32).to_numpy(writable=True)
+        rows = self.of_keys(_keys_of_column(ids))
+        if ids.has_nulls():
+            rows[ids.is_null().to_numpy()] = 0
+        return rows
+
+
+def pack_keys(ids: Sequence[object]) -> bytes | None:
+    """The int64 keys of a list of 64-bit integers, or of a list of texts; None for any other list."""
+    try:
+        if ids and type(ids[0]) is str:
+            text = SEPARATOR.join(ids)  # type: ignore[arg-type]
+            keys = _keys_of_joined(np.frombuffer(text.encode(), np.uint8))
+            return keys.tobytes() if len(keys) == len(ids) else None
+        return None if bool in set(map(type, ids)) else struct.pack(f"{len(ids)}q", *ids)
+    except (TypeError, UnicodeError, struct.error):
+        return None
+
+
+def _keys_of_column(ids: pl.Series) -> Ints:
+    if ids.dtype.is_integer() and ids.dtype not in (pl.UInt64, pl.Int128, pl.UInt128):
+        return ids.cast(pl.Int64).fill_null(0).to_numpy() if ids.has_nulls() else ids.cast(pl.Int64).to_numpy()
+    texts = ids.cast(pl.String).rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+    _, offsets, data = texts.buffers()
+    starts = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
+    return _keys_of_texts(np.frombuffer(data or b"", np.uint8), starts)
+
+
+@kernel
+def _key(data: Array, start: int, stop: int) -> np.int64:
+    negative = stop > start and data[start] == ord("-")
+    first = start + 1 if negative else start
+    # "007" and "-0" are not how an integer is written.
+    if 0 < stop - first <= 19 and (data[first] != ord("0") or stop - start == 1):
+        value = np.uint64(0)
+        for i in range(first, stop):
+            if not ord("0") <= data[i] <= ord("9"):
+                break
+            value = value * np.uint64(10) + np.uint64(data[i] - ord("0"))
+        else:
+            if value < np.uint64(2**63) + np.uint64(negative):
+                return -np.int64(value) if negative else np.int64(value)
+    value = _MIX
+    for i in range(start, stop):
+        value = (value ^ np.uint64(data[i])) * _MIX
+        value ^= value >> np.uint64(32)
+    return np.int64(value)
+
+
+@kernel
+def _keys_of_texts(data: Array, offsets: Ints) -> Ints:
+    keys = np.empty(len(offsets) - 1, np.int64)
+    for i in range(len(keys)):
+        keys[i] = _key(data, offsets[i], offsets[i + 1])
+    return keys
+
+
+@kernel
+def _keys_of_joined(data: Array) -> Ints:
+    keys = np.empty(np.count_nonzero(data == ord(SEPARATOR)) + 1, np.int64)
+    start = count = 0
+    for i in range(len(data) + 1):
+        if i == len(data) or data[i] == ord(SEPARATOR):
+            keys[count] = _key(data, start, i)
+            start, count = i + 1, count + 1
+    return keys
+
+
+@kernel
+def _slot(rows: Ints, keys: Ints, key: int) -> int:
+    """Where the row of `key` is in an open-addressed table, or else the free slot where it would go."""
+    mixed = np.uint64(key) * _MIX
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * _MIX
+    slot = int(np.int64(((mixed >> np.uint64(32)) * np.uint64(len(rows))) >> np.uint64(32)))
+    while rows[slot] and keys[rows[slot]] != key:
+        slot = slot + 1 if slot + 1 < len(rows) else 0
+    return slot
+
+
+@kernel
+def _hash_table(keys: Ints) -> Ints:
+    rows = np.zeros(3 * len(keys), np.int32)
+    for row in range(1, len(keys)):
+        rows[_slot(rows, keys, keys[row])] = row
+    return rows
+
+
+@kernel
+def _probe(rows: Ints, keys: Ints, wanted: Ints) -> Ints:
+    found = np.empty(len(wanted), np.int32)
+    for i in range(len(wanted)):
+        found[i] = rows[_slot(rows, keys, wanted[i])]
+    return found
+
+
+@kernel
+def _gather(rows: Ints, lowest: int, wanted: Ints) -> Ints:
+    found = np.empty(len(wanted), np.int32)
+    for i in range(len(wanted)):
+        position = np.uint64(wanted[i]) - np.uint64(lowest)
+        found[i] = rows[position] if position < np.uint64(len(rows)) else 0
+    return found

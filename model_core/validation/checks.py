@@ -1,0 +1,107 @@
+"""Reading a raw frame field by field, noting the first rule that each row breaks."""
+
+from collections.abc import Iterable, Iterator
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import polars as pl
+
+from model_core.arrays import Flags, Floats, Ints
+from model_core.errors import InputError
+from model_core.validation.ids import as_ids, parse_ids, parse_lists, rows_with
+from model_core.validation.numbers import out_of_range, parse_numbers
+from model_core.validation.raw import LINE, MISSING, ROW, UNREADABLE, Broken, present
+from model_core.validation.times import parse_times
+
+NOT_IDS = "must hold only ids, each text or an integer"
+
+
+class Checks:
+    """Each method reads one field. What it returns for a row that has broken a rule means nothing."""
+
+    def __init__(self, raw: pl.DataFrame) -> None:
+        self.raw = raw
+        self._columns = {column.name: column for column in raw.get_columns() if column.null_count() < len(raw)}
+        self._causes = [("", "")]
+        self._cause = np.zeros(len(raw), np.int32)
+        if (unreadable := self._columns.get(UNREADABLE)) is not None:
+            for reason in unreadable.drop_nulls().unique():
+                self.refuse("", {reason: unreadable.eq_missing(reason).to_numpy()})
+
+    def __len__(self) -> int:
+        return len(self._cause)
+
+    def __contains__(self, field: str) -> bool:
+        return field in self._columns
+
+    @property
+    def good(self) -> Flags:
+        return np.equal(self._cause, 0)
+
+    def faults(self) -> Iterator[tuple[int, str, str]]:
+        """The row, field and reason of each row that broke a rule."""
+        for row in np.flatnonzero(self._cause).tolist():
+            yield row, *self._causes[self._cause[row]]
+
+    def place(self, row: int) -> dict[str, int]:
+        """The line of the file that a row came from, or else its number, counted from 1."""
+        if LINE in self._columns:
+            return {"line": self._columns[LINE][row]}
+        return {"row": self._columns[ROW][row] if ROW in self._columns else row + 1}
+
+    def where(self, row: int) -> str:
+        return " ".join(f"{unit} {number}" for unit, number in self.place(row).items())
+
+    def refuse(self, field: str, broken: Broken) -> None:
+        for reason, rows in broken.items():
+            if rows.any():
+                self._cause[rows & self.good] = len(self._causes)
+                self._causes.append((field, reason))
+
+    def number(self, field: str, required: bool = False, unit: float = 1.0) -> Floats:
+        values, broken = parse_numbers(self._columns[field]) if field in self else (np.full(len(self), np.nan), {})
+        values = values * unit
+        self.refuse(field, broken | out_of_range(field, values) | ({MISSING: np.isnan(values)} if required else {}))
+        return values
+
+    def time(self, field: str, zone: ZoneInfo, required: bool = False) -> Floats:
+        values, broken = parse_times(self._columns[field], zone) if field in self else (np.full(len(self), np.nan), {})
+        self.refuse(field, broken | ({MISSING: np.isnan(values)} if required else {}))
+        return values
+
+    def id(self, field: str, required: bool = False) -> pl.Series:
+        """Integers or text."""
+        ids, broken = parse_ids(self._columns[field]) if field in self else (self.nulls(pl.String()), {})
+        self.refuse(field, broken | ({MISSING: ~present(ids)} if required else {}))
+        return ids
+
+    def id_list(self, field: str) -> tuple[pl.Series, Ints]:
+        items, offsets = self._list(field)
+        ids, wrong = as_ids(items)
+        self.refuse(field, {NOT_IDS: rows_with(wrong | ~present(ids) if ids.has_nulls() else wrong, offsets)})
+        return ids, offsets
+
+    def number_list(self, field: str, unit: float = 1.0) -> tuple[Floats, Ints]:
+        items, offsets = self._list(field)
+        values, broken = parse_numbers(items)
+        values = values * unit
+        broken |= out_of_range(field, values) | {MISSING: np.isnan(values)}
+        self.refuse(field, {f"has an item that {reason}": rows_with(rows, offsets) for reason, rows in broken.items()})
+        return values, offsets
+
+    def nulls(self, dtype: pl.DataType) -> pl.Series:
+        return pl.Series(dtype=dtype).clear(len(self))
+
+    def _list(self, field: str) -> tuple[pl.Series, Ints]:
+        if field not in self:
+            return pl.Series(dtype=pl.Int64), np.zeros(len(self) + 1, np.int64)
+        items, offsets, broken = parse_lists(self._columns[field])
+        self.refuse(field, broken)
+        return items, offsets
+
+
+def require_columns(raw: pl.DataFrame, fields: Iterable[str], source: str) -> None:
+    """A table without a required column is an error of its own, not one reject for every row."""
+    if missing := [field for field in fields if field not in raw]:
+        found = ", ".join(name for name in raw.columns if not name.startswith("#"))[:300] or "none"
+        raise InputError(f"{source} has no column {', '.join(missing)}; its columns are: {found}")

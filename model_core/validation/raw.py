@@ -1,0 +1,147 @@
+"""Raw frames: the user's values as columns of any type, before any rule is applied."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from itertools import chain
+from types import NoneType
+from typing import Any
+
+import msgspec
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from model_core.arrays import Flags, Ints, offsets_of
+from model_core.link_index import SEPARATOR
+
+# Columns that a reader adds: where each row came from, and why it could not be read at all.
+LINE, ROW, UNREADABLE, TEXT = "#line", "#row", "#unreadable", "#text"
+# In a column of text, this starts the JSON of a value that was neither text nor an integer.
+JSON_MARK = SEPARATOR
+EXACT_BELOW = 2**53  # larger floats have lost digits
+RECORD_CHARS = 500
+MISSING = "is missing"
+NOT_UTF8 = "is not UTF-8 text"
+NOT_AN_OBJECT = "must be a JSON object"
+
+Broken = dict[str, Flags]  # for each reason, the rows that it applies to
+JSON_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
+
+_DTYPES: dict[type, pl.DataType] = {str: pl.String(), int: pl.Int64(), float: pl.Float64()}
+
+
+def column_of(values: Sequence[Any], within_list: bool = False) -> pl.Series:
+    """A column of Python values. Values of mixed types become text, which each rule reads as it would the value."""
+    types = set(map(type, values)) - {NoneType}
+    with suppress(OverflowError, TypeError, UnicodeError):
+        if not types:
+            return pl.Series(dtype=pl.Int64).clear(len(values))
+        if len(types) == 1 and (dtype := _DTYPES.get(next(iter(types)))) is not None:
+            return pl.Series(values=values, dtype=dtype)
+        if types == {int, float}:
+            floats = np.array(values, np.float64)
+            if not (abs(floats) >= EXACT_BELOW).any():
+                return pl.Series(values=values, dtype=pl.Float64)
+        if types == {list} and not within_list:
+            items, offsets = flatten_values(values)
+            nulls = pa.array([value is None for value in values])
+            inner = items.to_arrow(compat_level=pl.CompatLevel.oldest())
+            return pl.Series(pa.LargeListArray.from_arrays(offsets, inner, mask=nulls))
+    return pl.Series(values=[_text_of(value) for value in values], dtype=pl.String)
+
+
+def flatten_values(lists: Sequence[Sequence[Any] | None]) -> tuple[pl.Series, Ints]:
+    """The items of Python lists as one column, and each list's offset into it."""
+    present = [items or () for items in lists]
+    offsets = offsets_of(np.fromiter(map(len, present), np.int64, len(present)))
+    return column_of(list(chain.from_iterable(present)), within_list=True), offsets
+
+
+def _text_of(value: object) -> str | None:
+    try:
+        if value is None or (isinstance(value, float) and value != value):
+            return None
+        if isinstance(value, str):
+            return value.encode().decode()
+        if isinstance(value, datetime):
+            return JSON_MARK + value.isoformat()
+        if type(value) is int or (isinstance(value, float) and value.is_integer() and abs(value) < EXACT_BELOW):
+            return str(int(value))
+        if isinstance(value, float):
+            return JSON_MARK + repr(float(value))
+        return JSON_MARK + msgspec.json.encode(value).decode()
+    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError):
+        return JSON_MARK + "?"
+
+
+def is_text(column: pl.Series) -> bool:
+    return isinstance(column.dtype, pl.String | pl.Categorical | pl.Enum)
+
+
+def trimmed(column: pl.Series) -> pl.Series:
+    """A column of text without the space around it, or the mark of JSON."""
+    return column.cast(pl.String).str.strip_chars(f" \t\r\n\xa0{JSON_MARK}")
+
+
+def present(column: pl.Series) -> Flags:
+    return column.is_not_null().to_numpy() if column.has_nulls() else np.ones(len(column), np.bool_)
+
+
+def with_reasons(name: str, values: Any, broken: Broken) -> tuple[pl.Series, pl.Series]:
+    """Required values, NaN where there is none, as a column with nulls and a column that says why."""
+    codes = np.isnan(values).astype(np.uint32)
+    for code, rows in enumerate(broken.values(), 2):
+        codes[rows] = code
+    reasons = pl.Series("reason", [None, MISSING, *broken], pl.String).gather(codes)
+    return pl.Series(name, np.where(codes > 0, np.nan, values), nan_to_null=True), reasons
+
+
+def column_name(name: str) -> str:
+    """How a header or a key is spelt in a raw frame: `Trip ID` is `trip_id`."""
+    return "_".join(name.lower().replace("-", " ").split())
+
+
+def follow_paths(raw: pl.DataFrame, paths: Mapping[Any, str]) -> pl.DataFrame:
+    """Give each field the values at its path. A field whose path leads nowhere has no column."""
+    if not paths:
+        return raw
+    found = {field: _follow(raw, path) for field, path in paths.items()}
+    kept = raw.drop(*(field for field, column in found.items() if column is None), strict=False)
+    return kept.with_columns(column.alias(field) for field, column in found.items() if column is not None)
+
+
+def _follow(raw: pl.DataFrame, path: str) -> pl.Series | None:
+    if column_name(path) in raw:
+        return raw[column_name(path)]
+    head, *keys = path.split(".")
+    column = raw.get_column(column_name(head), default=None)
+    while column is not None and keys and isinstance(column.dtype, pl.Struct):
+        column = column.struct.unnest().get_column(keys.pop(0), default=None)
+    if column is None or not keys:
+        return column
+    texts = trimmed(column) if is_text(column) else [None] * len(column)
+    return column_of([value_at(parse_json(text), keys) for text in texts])
+
+
+def value_at(value: Any, keys: Sequence[str]) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def parse_json(text: str | None) -> Any:
+    """The value, or None if the text is not JSON."""
+    try:
+        return msgspec.json.decode(text) if text else None
+    except JSON_ERRORS:
+        return None
+
+
+def json_fault(error: Exception) -> str:
+    """Why a line or a message could not be decoded."""
+    if isinstance(error, UnicodeError):
+        return NOT_UTF8
+    if isinstance(error, msgspec.ValidationError):
+        return "holds a number that is out of range" if "out of range" in str(error) else NOT_AN_OBJECT
+    return "is not valid JSON"

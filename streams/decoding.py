@@ -1,0 +1,182 @@
+"""From the bytes of Kafka messages and HTTP bodies to rows. No input raises: what is wrong becomes a `Fault`."""
+
+import codecs
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from model_core.arrays import Ints
+from model_core.layout import STANDARD, LayoutSettings
+from model_core.network import Network
+from model_core.records import Reject
+from model_core.validation.checks import Checks
+from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS, EventRules
+from model_core.validation.raw import JSON_ERRORS, RECORD_CHARS, column_of, json_fault, value_at
+
+REGISTRY_HEADER_BYTES = 5  # a zero byte and a schema's id
+EMPTY = "is empty"
+NOT_AS_LONG = "must be a list as long as link_id"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A message, or one item of it, that broke a rule."""
+
+    message: int  # its position among the values
+    item: int | None  # counted from 0 through the records or readings of a message that holds several
+    field: str  # "" when the record as a whole is at fault
+    reason: str
+
+
+@dataclass(frozen=True)
+class Decoded:
+    rows: pl.DataFrame  # TRIPS or READINGS, in the order of the messages
+    message: Ints  # for each row, the position of its message among the values
+    faults: list[Fault]
+
+
+def reject_of(fault: Fault, source: str, place: Mapping[str, int], value: bytes | None) -> Reject:
+    """`place` is where the message was, and `value` its bytes."""
+    item = {} if fault.item is None else {"item": fault.item}
+    record = (value or b"")[:RECORD_CHARS].decode(errors="backslashreplace")
+    return Reject(source, {**place, **item}, fault.field, fault.reason, record)
+
+
+class Decoder:
+    """A value is one JSON record, an array of them, or JSON Lines. A traffic record may hold a slot as arrays."""
+
+    def __init__(
+        self, network: Network, zone: ZoneInfo, traffic_lag_s: float = 0.0, layout: LayoutSettings = STANDARD
+    ) -> None:
+        self._rules = EventRules(network, zone, traffic_lag_s, layout)
+        self._trips = _Format(TRIP_FIELDS, layout.trips)
+        self._traffic = _Format(TRAFFIC_FIELDS, layout.traffic)
+
+    def trips(self, values: Sequence[bytes | None]) -> Decoded:
+        return self._trips.parse(values).checked(self._rules.trips)
+
+    def traffic(self, values: Sequence[bytes | None]) -> Decoded:
+        return self._traffic.parse(values).with_slots_spread().checked(self._rules.readings)
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Records as columns of Python values. A record that could not be read has a reason under `refused`."""
+
+    columns: dict[str, list[Any]]
+    message: Ints
+    several: Ints  # for each record, whether its message holds a list of them
+    refused: dict[int, tuple[str, str]]  # field and reason, by record
+
+    def with_slots_spread(self) -> "_Batch":
+        """A record for each reading. Beside a list of links, a single value holds for them all, except a speed."""
+        links = self.columns["link_id"]
+        if list not in set(map(type, links)):
+            return self
+        columns: dict[str, list[Any]] = {field: [] for field in self.columns}
+        counts, several, refused = [], self.several.copy(), {}
+        for record, ids in enumerate(links):
+            values = {field: column[record] for field, column in self.columns.items()}
+            fault = self.refused.get(record) or (_uneven(values) if type(ids) is list else None)
+            if fault:
+                refused[len(columns["link_id"])] = fault
+                values = dict.fromkeys(values)
+            spread = type(values["link_id"]) is list
+            several[record] |= spread
+            counts.append(len(ids) if spread else 1)
+            for field, value in values.items():
+                columns[field] += value if spread and type(value) is list else [value] * counts[-1]
+        return _Batch(columns, self.message.repeat(counts), several.repeat(counts), refused)
+
+    def checked(self, rules: Callable[[Checks], pl.DataFrame]) -> Decoded:
+        count = len(self.message)
+        # The first column is kept even if it is empty, to give the frame its length.
+        used = [(field, values) for at, (field, values) in enumerate(self.columns.items()) if not at or _any(values)]
+        checks = Checks(pl.DataFrame([column_of(values).alias(field) for field, values in used]))
+        rows = rules(checks)
+        if len(rows) == count:
+            return Decoded(rows, self.message, [])
+        items = np.arange(count) - np.searchsorted(self.message, self.message)
+        # A refused record has no values, so the rules refuse it too, though for a lesser reason.
+        faults = [
+            Fault(int(self.message[row]), int(items[row]) if self.several[row] else None, *self.refused.get(row, cause))
+            for row, *cause in checks.faults()
+        ]
+        return Decoded(rows, self.message[checks.good], faults)
+
+
+def _any(values: list[Any]) -> bool:
+    return bool(values) and (values[0] is not None or values.count(None) < len(values))
+
+
+def _uneven(slot: dict[str, Any]) -> tuple[str, str] | None:
+    for field, value in slot.items():
+        if len(value) != len(slot["link_id"]) if type(value) is list else field == "speed_kmh":
+            return field, NOT_AS_LONG
+    return None
+
+
+class _Format:
+    """Decodes only the keys that the layout names. Values may be of any type: the rules judge them."""
+
+    def __init__(self, fields: Sequence[str], paths: Mapping[Any, str]) -> None:
+        self._paths = {field: paths.get(field, field) for field in fields}
+        keys = dict.fromkeys(key for path in self._paths.values() for key in (path, path.split(".")[0]))
+        self._names = {key: f"field_{at}" for at, key in enumerate(keys)}
+        members = [(name, Any, msgspec.field(default=None, name=key)) for key, name in self._names.items()]
+        record = msgspec.defstruct("Record", members, gc=False)  # type: ignore[arg-type]
+        self._blank, self._decode = record(), msgspec.json.Decoder(record).decode
+
+    def parse(self, values: Sequence[bytes | None]) -> _Batch:
+        records: list[Any] = []
+        message, several = np.arange(len(values)), np.zeros(len(values), np.int8)
+        counts, refused = np.ones(len(values), np.int64), {}
+        decoded = map(self._decode, values)  # type: ignore[arg-type]
+        extra = 0  # records so far, less messages so far
+        while len(records) - extra < len(values):
+            try:
+                records.extend(decoded)  # keeps what came before a failure, and resumes after it
+            except (*JSON_ERRORS, TypeError):
+                position = len(records) - extra
+                texts, several[position] = _split(values[position] or b"")
+                counts[position], extra = len(texts), extra + len(texts) - 1
+                for text in texts:
+                    try:
+                        records.append(self._decode(text))
+                    except JSON_ERRORS as error:
+                        refused[len(records)] = "", json_fault(error) if len(text) else EMPTY
+                        records.append(self._blank)
+        columns = {field: self._column(records, path) for field, path in self._paths.items()}
+        return _Batch(columns, message.repeat(counts), several.repeat(counts), refused)
+
+    def _column(self, records: list[Any], path: str) -> list[Any]:
+        values = list(map(attrgetter(self._names[path]), records))
+        head, *keys = path.split(".")
+        if not keys:
+            return values
+        parents = map(attrgetter(self._names[head]), records)
+        return [value_at(parent, keys) if flat is None else flat for flat, parent in zip(values, parents, strict=True)]
+
+
+def _split(value: bytes) -> tuple[Sequence[bytes | msgspec.Raw], bool]:
+    """The JSON of each record in a value that is not just one plain record, and whether it is a list of them."""
+    if value[:1] == b"\0" and len(value) > REGISTRY_HEADER_BYTES:
+        value = value[REGISTRY_HEADER_BYTES:]
+    value = value.removeprefix(codecs.BOM_UTF8).strip()
+    if value.startswith(b"{") and b"\n" not in value:
+        return [value], False
+    try:
+        whole = msgspec.json.decode(value, type=list[msgspec.Raw] if value.startswith(b"[") else msgspec.Raw)
+    except JSON_ERRORS:
+        lines = [line for line in map(bytes.strip, value.splitlines()) if line]
+        # A broken record that is spread over lines is one fault, not one for each line.
+        if len(lines) > 1 and any(line.startswith(b"{") and line.endswith(b"}") for line in lines[:2]):
+            return lines, True
+        return [value], False
+    return (whole, True) if isinstance(whole, list) else ([value], False)

@@ -1,0 +1,104 @@
+"""Reading CSV, JSON Lines and Parquet files, gzipped or not, into raw frames.
+
+Beside the file's own columns, a frame has `LINE` (or `ROW`, for Parquet), counted from 1. If a line could not be read,
+its row has the reason under `UNREADABLE`, the line under `TEXT`, and nulls elsewhere.
+"""
+
+import codecs
+import gzip
+import io
+import zlib
+from collections.abc import Collection, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any, cast
+
+import msgspec
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from model_core.errors import InputError
+from model_core.validation.raw import (
+    JSON_ERRORS,
+    LINE,
+    RECORD_CHARS,
+    ROW,
+    TEXT,
+    UNREADABLE,
+    column_name,
+    column_of,
+    json_fault,
+)
+from streams.delimited import read_csv
+
+SLICE_ROWS = 50_000
+SLICE_CHARS = 8_000_000
+
+
+def read_table(path: Path, expected: Collection[str] = ()) -> pl.DataFrame:
+    """The whole file. Some of the `expected` column names let a CSV header be found below a title."""
+    slices = list(read_slices(path, expected, whole=True))
+    return pl.concat(slices, how="diagonal_relaxed") if slices else pl.DataFrame()
+
+
+def read_slices(path: Path, expected: Collection[str] = (), whole: bool = False) -> Iterator[pl.DataFrame]:
+    """The file a part at a time. In JSON Lines, a column's type may differ between parts, unless `whole` is set."""
+    try:
+        with path.open("rb") as file:
+            data = cast(io.BufferedReader, gzip.GzipFile(fileobj=file)) if file.peek().startswith(b"\x1f\x8b") else file
+            start = data.peek(4096)
+            if start.startswith(b"PAR1"):
+                yield from _read_parquet(data if data is file else io.BytesIO(data.read()))
+                return
+            utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            if b"\0" in start[:32] and not utf16:
+                raise InputError("is not UTF-8 CSV, JSON Lines or Parquet; save it as one of those")
+            text = io.TextIOWrapper(data, "utf-16" if utf16 else "utf-8-sig", errors="replace")
+            first = start.decode(text.encoding, "ignore").lstrip()
+            if first.startswith("[") and ".json" in path.suffixes:
+                raise InputError("is one JSON array; write it as JSON Lines, one object on each line")
+            if first.startswith("{") or {".jsonl", ".ndjson"} & set(path.suffixes):
+                yield from _read_json_lines(text, -1 if whole else SLICE_CHARS)
+            else:
+                yield from read_csv(text, expected, SLICE_CHARS)
+    except InputError as error:
+        raise InputError(f"{path} {error}") from None
+    except (OSError, EOFError, zlib.error, pa.ArrowException, pl.exceptions.PolarsError) as error:
+        raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _read_parquet(data: IO[bytes]) -> Iterator[pl.DataFrame]:
+    file = pq.ParquetFile(data, pre_buffer=False)
+    names = [column_name(name) for name in file.schema_arrow.names]
+    batches = file.iter_batches(SLICE_ROWS, use_threads=False)
+    row = 1
+    for batch in batches if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
+        yield pl.DataFrame(batch.rename_columns(names)).with_row_index(ROW, row)
+        row += len(batch)
+
+
+def _read_json_lines(text: IO[str], slice_chars: int) -> Iterator[pl.DataFrame]:
+    decode = msgspec.json.Decoder(dict[str, Any]).decode
+    first = 1
+    while lines := text.readlines(slice_chars):
+        records, numbers = [], []
+        for number, line in enumerate(lines, first):
+            if not line.isspace():
+                numbers.append(number)
+                try:
+                    records.append(decode(line))
+                except JSON_ERRORS as error:
+                    records.append({UNREADABLE: json_fault(error), TEXT: line.strip()[:RECORD_CHARS]})
+        first += len(lines)
+        columns: dict[str, list[Any]] = {}
+        for key in dict.fromkeys(chain.from_iterable(records)):
+            values, name = [record.get(key) for record in records], column_name(key)
+            if name in columns:  # spelt in two ways
+                values = [old if new is None else new for old, new in zip(columns[name], values, strict=True)]
+            columns[name] = values
+        if records:
+            yield pl.DataFrame(
+                {name: column_of(values) for name, values in columns.items()} | {LINE: np.array(numbers)}
+            )
