@@ -134,9 +134,7 @@ class _Gateway:
 
 async def serve(app: App, settings: HttpSettings) -> None:
     """Serves until it is cancelled, and then finishes the requests in progress."""
-    address = _free_address(settings)
-    if app.event_paths and not settings.token and not ip_address(address).is_loopback:
-        raise InputError(f"to take events on {settings.host}, set a token in DSETA_HTTP__TOKEN")
+    address = _checked_address(settings, takes_events=bool(app.event_paths))
     gateway = _Gateway(app, settings)
     server = Server(
         gateway,
@@ -162,10 +160,12 @@ async def serve(app: App, settings: HttpSettings) -> None:
         await asyncio.sleep(0.1)  # the last answers are written by another thread
 
 
-def _free_address(settings: HttpSettings) -> str:
-    """Granian sets SO_REUSEPORT, and would silently share a port with another dseta process."""
+def _checked_address(settings: HttpSettings, takes_events: bool) -> str:
     try:
         family, *_, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
+        if takes_events and not settings.token and not ip_address(address[0]).is_loopback:
+            raise InputError(f"to take events on {settings.host}, set a token in DSETA_HTTP__TOKEN")
+        # Granian sets SO_REUSEPORT, and would silently share a port with another dseta process.
         socket.create_server(address, family=family).close()
     except OSError as error:
         raise InputError(f"cannot listen on {settings.host} port {settings.port}: {error.strerror}") from None

@@ -14,6 +14,7 @@ from serving.topic import FORMAT, MANIFEST_KEY, Manifest, checksum, newest_manif
 log = logging.getLogger(__name__)
 
 CHUNKS_IN_FLIGHT = 16
+DELIVERY_TIMEOUT_MS = 30_000
 
 
 class Publisher:
@@ -34,7 +35,7 @@ class Publisher:
         """Returns once the broker has them all. After a `BrokerError`, call it again with the same updates."""
         if self._producer is None:
             self._last = self.latest()
-            self._producer = self._cluster.producer(linger_ms=0, message_timeout_ms=int(2000 * TIMEOUT_S))
+            self._producer = self._cluster.producer(linger_ms=0, message_timeout_ms=DELIVERY_TIMEOUT_MS)
         try:
             for update in updates:
                 self._publish(self._producer, update)

@@ -1,0 +1,118 @@
+"""The routes that every server has: ETAs, health, metrics and the OpenAPI document."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import orjson
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+
+from serving.answers import Answer, Readiness, Refusal
+from serving.http import Handlers, Response, error_response, json_response
+from serving.metrics import ModelMetrics
+from serving.openapi import openapi_document
+from serving.predictor import Predictor
+
+MAX_BATCH = 10_000
+MAX_QUERY_BYTES = 2**20
+# The most of a batch that is answered in one turn of the loop.
+SLICE_BYTES, SLICE_QUERIES = 2**17, 256
+_split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_NOT_READY = error_response(503, "no model has arrived yet")
+
+
+def eta_handlers(predictor: Predictor, registry: CollectorRegistry) -> Handlers:
+    """`/metrics` shows `registry`, which gains the metrics of the model and of the process."""
+    registry.register(ModelMetrics(predictor))
+    ProcessCollector(registry=registry)
+
+    async def health(_: bytes) -> Response:
+        return json_response({"status": "ok"})
+
+    async def readiness(_: bytes) -> Response:
+        if not predictor.ready:
+            return _NOT_READY
+        return json_response(
+            Readiness(
+                model_version=predictor.version,
+                model_age_s=predictor.model_age_s,
+                traffic_age_s=predictor.traffic_age_s,
+            )
+        )
+
+    async def metrics(_: bytes) -> Response:
+        return 200, CONTENT_TYPE_LATEST, generate_latest(registry)
+
+    async def document(_: bytes) -> Response:
+        return json_response(openapi_document(MAX_BATCH))
+
+    return {
+        ("POST", "/v1/eta"): _Etas(predictor).respond,
+        ("GET", "/healthz"): health,
+        ("GET", "/readyz"): readiness,
+        ("GET", "/metrics"): metrics,
+        ("GET", "/openapi.json"): document,
+    }
+
+
+class _Etas:
+    """A call to the model costs much more than a route in it, so the single queries of one loop turn share a call."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+        self._queries: list[Any] = []
+        self._waiters: list[asyncio.Future[Answer | Refusal]] = []
+
+    async def respond(self, body: bytes) -> Response:
+        if not self._predictor.ready:
+            return _NOT_READY
+        try:
+            if body.lstrip().startswith(b"["):
+                return await self._respond_to_batch(_split_array(body))
+            if len(body) > MAX_QUERY_BYTES:
+                return error_response(413, f"the query is over the limit of {MAX_QUERY_BYTES} bytes")
+            query = orjson.loads(body)
+        except (orjson.JSONDecodeError, msgspec.DecodeError, RecursionError) as error:
+            return error_response(400, f"the body is not JSON: {error}")
+        loop = asyncio.get_running_loop()
+        if not self._waiters:
+            loop.call_soon(self._answer_waiting)
+        self._queries.append(query)
+        self._waiters.append(waiter := loop.create_future())
+        answer = await waiter
+        return json_response(answer, 422 if "error" in answer else 200)
+
+    def _answer_waiting(self) -> None:
+        queries, waiters = self._queries, self._waiters
+        self._queries, self._waiters = [], []
+        try:
+            answers = self._predictor.served().answer(queries)
+        except Exception as error:
+            for waiter in waiters:
+                waiter.set_exception(error)
+        else:
+            for waiter, answer in zip(waiters, answers, strict=True):
+                waiter.set_result(answer)
+
+    async def _respond_to_batch(self, queries: list[msgspec.Raw]) -> Response:
+        if len(queries) > MAX_BATCH:
+            return error_response(413, f"{len(queries)} queries are over the limit of {MAX_BATCH}")
+        if max(map(len, queries), default=0) > MAX_QUERY_BYTES:
+            return error_response(413, f"a query is over the limit of {MAX_QUERY_BYTES} bytes")
+        served = self._predictor.served()
+        answers: list[Answer | Refusal] = []
+        for part in _slices(queries):
+            if answers:
+                await asyncio.sleep(0)  # let other requests in
+            answers += served.answer([orjson.loads(memoryview(query)) for query in part])
+        return json_response(answers)
+
+
+def _slices(queries: list[msgspec.Raw]) -> Iterator[list[msgspec.Raw]]:
+    start = size = 0
+    for stop, query in enumerate(queries, 1):
+        size += len(query)
+        if size >= SLICE_BYTES or stop - start == SLICE_QUERIES or stop == len(queries):
+            yield queries[start:stop]
+            start, size = stop, 0

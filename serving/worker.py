@@ -1,0 +1,18 @@
+"""An inference worker: a subscriber behind the HTTP API."""
+
+from prometheus_client import CollectorRegistry
+
+from serving.api import eta_handlers
+from serving.http import App, run_until_signalled, serve
+from serving.kafka import Cluster
+from serving.metrics import SubscriberMetrics
+from serving.settings import HttpSettings
+from serving.subscriber import Subscriber
+
+
+def run_worker(cluster: Cluster, settings: HttpSettings) -> None:
+    """Returns after SIGTERM or SIGINT."""
+    with Subscriber(cluster.brokers, cluster.city, kafka=cluster.settings, threads=1) as subscriber:
+        registry = CollectorRegistry()
+        registry.register(SubscriberMetrics(subscriber))
+        run_until_signalled(serve(App(eta_handlers(subscriber, registry), registry), settings))
