@@ -1,13 +1,19 @@
 """What a backtest found: all that the metrics and the report are made from."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import polars as pl
 
 from model_core.arrays import Floats
 from model_core.messages import Alert, Verdict
 from model_core.network import Network
+from model_core.records import Routes
+from model_core.route_shape import LENGTH_M, shape_of
+
+CHUNK_TRIPS = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,3 +33,19 @@ class Result:
     verdicts: list[Verdict] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
     rejected: int = 0  # records
+
+    @cached_property
+    def comparisons(self) -> dict[str, Floats]:
+        """`others`, and the user's own ETA as "baseline"; but only those that answered some trip."""
+        everyone = {**self.others, "baseline": self.trips["baseline_eta_s"].to_numpy()}
+        return {name: eta for name, eta in everyone.items() if np.isfinite(eta).any()}
+
+    @cached_property
+    def local_depart(self) -> pl.Series:
+        moments = pl.from_epoch(self.trips["depart"].cast(pl.Int64))
+        return moments.dt.replace_time_zone("UTC").dt.convert_time_zone(self.zone.key)
+
+    @cached_property
+    def length_m(self) -> Floats:
+        shapes = (shape_of(Routes.of(part), self.network) for part in self.trips.iter_slices(CHUNK_TRIPS))
+        return np.concatenate([np.empty(0), *(shape.measures[:, LENGTH_M] for shape in shapes)])

@@ -117,12 +117,10 @@ class _World:
             depart=depart,
             duration_s=np.add.reduceat(link_times_s, offsets[:-1]).astype(np.float64).round(1),
             links=nest("links", links + 1, offsets),
-            **drivers.select("driver_id", "vehicle_type").to_dict(),
-            **moments.select("weather", "rain_mm", "visibility_km").to_dict(),
             start_offset_m=(streets.length_m[links[offsets[:-1]]] * (1 - end_shares[:, 0])).round(1),
             end_offset_m=(streets.length_m[links[offsets[1:] - 1]] * end_shares[:, 1]).round(1),
             link_times_s=nest("link_times_s", link_times_s, offsets),
-        )
+        ).hstack([*drivers["driver_id", "vehicle_type"], *moments["weather", "rain_mm", "visibility_km"]])
         starts, stops = self.traffic.incidents[:, :2].T
         incident = ((starts <= depart[:, None]) & (depart[:, None] < stops)).any(axis=1)
         return trips, trips.select("trip_id", expected_s=expected_s, incident=incident, holiday=moments["holiday"])

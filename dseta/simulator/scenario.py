@@ -25,8 +25,7 @@ class Scenario:
     days: int
     trips_per_day: int
     start: date = date(2024, 9, 9)
-    zone: str = "Europe/Berlin"
-    country: str = "DE"  # whose public holidays the city keeps
+    zone: str = "Europe/Berlin"  # the city keeps the public holidays of this zone's country
     test_day: int = 0  # the first day that is meant for scoring
     route_links: int = 24  # the mean length of a route, where the city is wide enough
     feed_coverage: float = 0.25  # the share of links in the traffic feed, main roads first
@@ -42,6 +41,10 @@ class Scenario:
         for name in ("feed_coverage", "rain_share"):
             if not 0 <= getattr(self, name) <= 1:
                 raise InputError(f"scenario: {name} must be between 0 and 1, not {getattr(self, name)}")
+        try:
+            ZoneInfo(self.zone)
+        except (KeyError, ValueError):
+            raise InputError(f"scenario: zone must be a name such as Europe/Berlin, not {self.zone!r}") from None
 
     @property
     def test_from(self) -> date:

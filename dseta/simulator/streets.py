@@ -36,17 +36,16 @@ class Streets:
 
     @property
     def new_road(self) -> Flags:
-        return self.road_class == TRUNK
+        return np.asarray(self.road_class == TRUNK)
 
     @property
     def middles(self) -> Array:
-        middles: Array = (self.places[self.tail] + self.places[self.head]) / 2
-        return middles
+        return np.asarray((self.places[self.tail] + self.places[self.head]) / 2)
 
     @property
     def limit_s(self) -> Floats:
         """Each link's time at the speed limit."""
-        return self.length_m * 3.6 / LIMITS_KMH[self.road_class]
+        return np.asarray(self.length_m * 3.6 / LIMITS_KMH[self.road_class])
 
     def table(self) -> pl.DataFrame:
         """The network in the public layout. Link `i` has the id `i + 1`."""
@@ -69,7 +68,7 @@ def lay_streets(scenario: Scenario, rng: np.random.Generator) -> Streets:
     from_centre = np.arange(side) - side // 2
     line_class = np.select([from_centre % 8 == 0, from_centre % 4 == 0], [PRIMARY, SECONDARY], RESIDENTIAL)
     diagonal = nodes.diagonal()[side // 6 : side - side // 6] if scenario.new_road_day is not None else nodes[0, :1]
-    roads = [
+    roads: list[tuple[Ints, Ints, Ints | int, int, int]] = [
         (nodes[:, :-1], nodes[:, 1:], line_class[:, None], EAST, WEST),
         (nodes[:-1], nodes[1:], line_class[None, :], NORTH, SOUTH),
         (diagonal[:-1], diagonal[1:], TRUNK, NORTH_EAST, SOUTH_WEST),
