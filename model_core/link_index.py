@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from model_core.arrays import Array, Ints, kernel
 
@@ -22,14 +23,19 @@ class LinkIndex:
 
     def __init__(self, ids: pl.Series) -> None:
         keys = _keys_of_column(ids)
+        self._keys: Ints  # of each row; empty when `_rows` is a plain array
+        self._rows: Ints
         self._lowest, highest = (int(keys[1:].min()), int(keys[1:].max())) if len(keys) > 1 else (0, 0)
         if highest - self._lowest < DENSE_SPREAD * len(keys):
             self._keys = np.empty(0, np.int64)
             self._rows = np.zeros(highest - self._lowest + 1, np.int32)
             self._rows[keys[1:] - self._lowest] = np.arange(1, len(keys))
         else:
-            self._keys, self._rows = keys, _hash_table(keys)
-        self.of_list([""])  # loads the kernels now, not during the first request
+            # numpy asks for huge pages and numba does not, which tells on lookups in a large table.
+            self._keys, self._rows = keys.copy(), _hash_table(keys).copy()
+        # Load the kernels now, not during the first request.
+        self.of_list([""])
+        self.of_column(ids[:1])
 
     def of_keys(self, keys: Ints) -> Ints:
         if len(self._keys):
@@ -63,11 +69,24 @@ def pack_keys(ids: Sequence[object]) -> bytes | None:
 
 def _keys_of_column(ids: pl.Series) -> Ints:
     if ids.dtype.is_integer() and ids.dtype not in (pl.UInt64, pl.Int128, pl.UInt128):
-        return ids.cast(pl.Int64).fill_null(0).to_numpy() if ids.has_nulls() else ids.cast(pl.Int64).to_numpy()
-    texts = ids.cast(pl.String).rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+        return (ids.fill_null(0) if ids.has_nulls() else ids).cast(pl.Int64).to_numpy()
+    return keys_of_texts(ids.cast(pl.String).to_arrow(compat_level=pl.CompatLevel.oldest()))
+
+
+def keys_of_texts(texts: pa.Array) -> Ints:
+    """The key of each text. As an id, a key stands for its text."""
+    texts = texts.cast(pa.large_string())
     _, offsets, data = texts.buffers()
     starts = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
     return _keys_of_texts(np.frombuffer(data or b"", np.uint8), starts)
+
+
+@kernel
+def _mixed(value: np.uint64) -> np.uint64:
+    """Each bit of the result depends on every bit of the value, and no two values give one result."""
+    value = (value ^ (value >> np.uint64(32))) * _MIX
+    value = (value ^ (value >> np.uint64(29))) * _MIX
+    return value ^ (value >> np.uint64(32))
 
 
 @kernel
@@ -84,10 +103,12 @@ def _key(data: Array, start: int, stop: int) -> np.int64:
         else:
             if value < np.uint64(2**63) + np.uint64(negative):
                 return -np.int64(value) if negative else np.int64(value)
-    value = _MIX
-    for i in range(start, stop):
-        value = (value ^ np.uint64(data[i])) * _MIX
-        value ^= value >> np.uint64(32)
+    value = _mixed(np.uint64(stop - start + 1))
+    for at in range(start, stop, 8):
+        word = np.uint64(0)
+        for i in range(at, min(at + 8, stop)):
+            word = (word << np.uint64(8)) | np.uint64(data[np.uint64(i)])
+        value = _mixed(value ^ word)
     return np.int64(value)
 
 
@@ -111,11 +132,14 @@ def _keys_of_joined(data: Array) -> Ints:
 
 
 @kernel
+def _home(key: int, size: int) -> int:
+    return int(np.int64(((_mixed(np.uint64(key)) >> np.uint64(32)) * np.uint64(size)) >> np.uint64(32)))
+
+
+@kernel
 def _slot(rows: Ints, keys: Ints, key: int) -> int:
     """Where the row of `key` is in an open-addressed table, or else the free slot where it would go."""
-    mixed = np.uint64(key) * _MIX
-    mixed = (mixed ^ (mixed >> np.uint64(32))) * _MIX
-    slot = int(np.int64(((mixed >> np.uint64(32)) * np.uint64(len(rows))) >> np.uint64(32)))
+    slot = _home(key, len(rows))
     while rows[slot] and keys[rows[slot]] != key:
         slot = slot + 1 if slot + 1 < len(rows) else 0
     return slot
@@ -132,8 +156,14 @@ def _hash_table(keys: Ints) -> Ints:
 @kernel
 def _probe(rows: Ints, keys: Ints, wanted: Ints) -> Ints:
     found = np.empty(len(wanted), np.int32)
+    missed = np.empty(len(wanted), np.bool_)
+    # The first two passes have no branch, so their cache misses overlap. Most keys are found by them.
     for i in range(len(wanted)):
-        found[i] = rows[_slot(rows, keys, wanted[i])]
+        found[i] = rows[_home(wanted[i], len(rows))]
+    for i in range(len(wanted)):
+        missed[i] = keys[found[i]] != wanted[i]
+    for at in np.flatnonzero(missed):
+        found[at] = rows[_slot(rows, keys, wanted[at])]
     return found
 
 

@@ -14,15 +14,15 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from model_core.arrays import Ints
+from model_core.arrays import Ints, offsets_of
 from model_core.errors import InputError
-from model_core.link_index import pack_keys
+from model_core.link_index import keys_of_texts, pack_keys
 from model_core.network import Network
 from model_core.records import LABELS, NUMBERS, Routes, label_key
 from model_core.validation.checks import Checks
 from model_core.validation.ids import MAX_ID_BYTES
 from model_core.validation.numbers import RANGES
-from model_core.validation.raw import column_of
+from model_core.validation.raw import NOT_AN_OBJECT, column_of, from_arrow
 from model_core.validation.routes import (
     MAX_ROUTE_LINKS,
     ROUTE_FAULTS,
@@ -35,7 +35,6 @@ from model_core.validation.times import seconds_of
 
 FIELDS = ("links", "depart", *LABELS, *NUMBERS)
 FOREIGN_ROUTES = ("osm_nodes", "geojson", "polyline")
-NOT_AN_OBJECT = "must be an object with a list of links"
 
 _NUMBER_RANGES = [(name, *RANGES[name]) for name in NUMBERS]
 
@@ -74,12 +73,12 @@ def parse_queries(
     for position, given in enumerate(queries):
         try:
             query = given if type(given) is dict and type(given.get("links")) is list else _with_links(given, network)
-            if len(query["links"]) > MAX_ROUTE_LINKS if type(query["links"]) is list else False:
-                raise QueryError("links", TOO_MANY)
         except QueryError as error:
             errors[position] = error
             continue
-        if _add_plain(plain, query, zone, now):
+        if type(query["links"]) is list and len(query["links"]) > MAX_ROUTE_LINKS:
+            errors[position] = QueryError("links", TOO_MANY)  # before any work is spent on it
+        elif _add_plain(plain, query, zone, now):
             plain.positions.append(position)
         else:
             odd[position] = query
@@ -180,8 +179,22 @@ def _parse_table(table: pa.Table, network: Network, zone: ZoneInfo, now: float) 
     names = table.column_names
     if "links" not in names:
         return parse_queries(table.to_pylist(), network, zone, now)
-    raw = pl.DataFrame([pl.Series(name, table.column(names.index(name))) for name in FIELDS if name in names])
+    columns = {name: table.column(names.index(name)) for name in FIELDS if name in names}
+    columns["links"] = _with_keys(columns["links"])
+    raw = pl.DataFrame([from_arrow(name, column) for name, column in columns.items()])
     return _parse_frame(Checks(raw), network, zone, now)
+
+
+def _with_keys(links: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Lists of text as lists of keys, which saves copying every id into polars and back."""
+    if not isinstance(links.type, pa.ListType | pa.LargeListType):
+        return links
+    if links.type.value_type not in (pa.string(), pa.large_string(), pa.string_view()):
+        return links
+    lists = links.chunk(0) if links.num_chunks == 1 else links.combine_chunks()
+    texts = lists.flatten()
+    keys = pa.array(keys_of_texts(texts), mask=texts.is_null().to_numpy(False) if texts.null_count else None)
+    return pa.LargeListArray.from_arrays(offsets_of(lists.value_lengths().fill_null(0).to_numpy()), keys)
 
 
 def _parse_frame(checks: Checks, network: Network, zone: ZoneInfo, now: float) -> tuple[Routes, dict[int, QueryError]]:

@@ -17,10 +17,14 @@ from model_core.network import Network
 from model_core.records import Reject
 from model_core.validation.checks import Checks
 from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS, EventRules
-from model_core.validation.raw import JSON_ERRORS, RECORD_CHARS, column_of, json_fault, value_at
+from model_core.validation.raw import JSON_ERRORS, RECORD_CHARS, column_of, json_fault, strict_json, value_at
 
 REGISTRY_HEADER_BYTES = 5  # a zero byte and a schema's id
+MAX_RECORDS = 100_000  # in one message
+MAX_SHARED_CHARS = 64  # of a value that is repeated for each reading of a slot
+
 EMPTY = "is empty"
+TOO_MANY = f"must hold at most {MAX_RECORDS} records"
 NOT_AS_LONG = "must be a list as long as link_id"
 
 
@@ -117,7 +121,11 @@ def _any(values: list[Any]) -> bool:
 
 def _uneven(slot: dict[str, Any]) -> tuple[str, str] | None:
     for field, value in slot.items():
-        if len(value) != len(slot["link_id"]) if type(value) is list else field == "speed_kmh":
+        if type(value) is list:
+            fits = len(value) == len(slot["link_id"])
+        else:
+            fits = field != "speed_kmh" and type(value) is not dict and len(str(value)) <= MAX_SHARED_CHARS
+        if not fits:
             return field, NOT_AS_LONG
     return None
 
@@ -130,7 +138,7 @@ class _Format:
         keys = dict.fromkeys(key for path in self._paths.values() for key in (path, path.split(".")[0]))
         self._names = {key: f"field_{at}" for at, key in enumerate(keys)}
         members = [(name, Any, msgspec.field(default=None, name=key)) for key, name in self._names.items()]
-        record = msgspec.defstruct("Record", members, gc=False)  # type: ignore[arg-type]
+        record = msgspec.defstruct("Record", members, gc=False)
         self._blank, self._decode = record(), msgspec.json.Decoder(record).decode
 
     def parse(self, values: Sequence[bytes | None]) -> _Batch:
@@ -145,12 +153,14 @@ class _Format:
             except (*JSON_ERRORS, TypeError):
                 position = len(records) - extra
                 texts, several[position] = _split(values[position] or b"")
+                if len(texts) > MAX_RECORDS:
+                    texts, several[position], refused[len(records)] = [b""], False, ("", TOO_MANY)
                 counts[position], extra = len(texts), extra + len(texts) - 1
                 for text in texts:
                     try:
                         records.append(self._decode(text))
                     except JSON_ERRORS as error:
-                        refused[len(records)] = "", json_fault(error) if len(text) else EMPTY
+                        refused.setdefault(len(records), ("", json_fault(error) if len(text) else EMPTY))
                         records.append(self._blank)
         columns = {field: self._column(records, path) for field, path in self._paths.items()}
         return _Batch(columns, message.repeat(counts), several.repeat(counts), refused)
@@ -168,7 +178,7 @@ def _split(value: bytes) -> tuple[Sequence[bytes | msgspec.Raw], bool]:
     """The JSON of each record in a value that is not just one plain record, and whether it is a list of them."""
     if value[:1] == b"\0" and len(value) > REGISTRY_HEADER_BYTES:
         value = value[REGISTRY_HEADER_BYTES:]
-    value = value.removeprefix(codecs.BOM_UTF8).strip()
+    value = strict_json(value.removeprefix(codecs.BOM_UTF8).strip())
     if value.startswith(b"{") and b"\n" not in value:
         return [value], False
     try:

@@ -17,6 +17,7 @@ from model_core.validation.raw import LINE, RECORD_CHARS, TEXT, UNREADABLE, colu
 SEPARATORS = ",;\t|"
 NO_VALUE = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "\\N"]
 HEADER_WITHIN_LINES = 20
+ID_ENDINGS = ("_id", "_node", "banned_next")
 MAX_CELL_LINES = 100  # a quote that is still open after this many lines is a stray one
 
 # 1,234 and 1.234 each mean two things; 12,5 and 1.234,5 do not.
@@ -29,8 +30,6 @@ csv.field_size_limit(2**31 - 1)  # the default is less than a long route
 
 def read_csv(text: IO[str], expected: Collection[str], slice_chars: int) -> Iterator[pl.DataFrame]:
     top = list(islice(text, HEADER_WITHIN_LINES))
-    if not "".join(top).strip():
-        return
     header, separator, names = _find_header(top, expected)
     first, block = header + 2, "".join(top[header + 1 :])
     while True:
@@ -105,21 +104,30 @@ def _split_with_care(block: str, separator: str, names: list[str], first: int) -
 
 
 def _tidy(cells: pl.DataFrame, names: list[str], separator: str) -> pl.DataFrame:
-    """Trim the cells, drop blank rows, and write decimal commas as points."""
+    """Trim the cells, drop blank rows, and write numbers in the one way that the rules read."""
     cell = pl.exclude(LINE).str.strip_chars()
     cells = cells.with_columns(pl.when(~cell.is_in(NO_VALUE)).then(cell))
     cells = cells.filter(pl.any_horizontal(pl.exclude(LINE).is_not_null()))
-    return cells.with_columns(_with_points(cells[name], separator) for name in names if not name.endswith("_id"))
+    ids = [name for name in names if name.endswith(ID_ENDINGS)]
+    others = [cells[name] for name in names if name not in ids]
+    if any(_has_decimal_commas(column, separator) for column in others):
+        cells = cells.with_columns(map(_with_points, others))
+    # pandas writes a column of integers as floats when it has a gap.
+    floats = [name for name in ids if cells[name].str.contains(r"^-?\d+\.0$").all()]
+    return cells.with_columns(pl.col(floats).str.strip_suffix(".0"))
 
 
-def _with_points(column: pl.Series, separator: str) -> pl.Series:
-    """Where a column has decimal commas, write points. An ambiguous number is left so that the rules refuse it."""
-    if not column.str.contains(",", literal=True).any() or not (commas := column.str.contains(_COMMA_NUMBER)).any():
-        return column
-    ambiguous = column.str.contains(_THOUSANDS)
-    points = column.str.contains(_POINT_NUMBER)
-    if (points & ~ambiguous).any() or not (separator == ";" or (commas & ~ambiguous).any()):
+def _has_decimal_commas(column: pl.Series, separator: str) -> bool:
+    found = column.filter(column.str.contains(",", literal=True))
+    found = found.filter(found.str.contains(_COMMA_NUMBER))
+    return len(found) > 0 and (separator == ";" or not found.str.contains(_THOUSANDS).all())
+
+
+def _with_points(column: pl.Series) -> pl.Series:
+    """Decimal commas as points. A number that may hold thousands is left in a form that the rules refuse."""
+    commas, points, ambiguous = (column.str.contains(form) for form in (_COMMA_NUMBER, _POINT_NUMBER, _THOUSANDS))
+    if (points & ~ambiguous).any():
         commas &= ~ambiguous
     else:
-        column = column.zip_with(~(points & ambiguous), column + " (point or comma?)")
+        column = column.zip_with(~(points & ambiguous), column + " (thousands?)")
     return column.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True).zip_with(commas, column)

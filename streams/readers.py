@@ -34,5 +34,5 @@ def read_events(
 
 
 def _table(path: Path | None, fields: Collection[str], paths: Mapping[Any, str]) -> Table | None:
-    expected = [column_name(paths.get(field, field)) for field in fields]
+    expected = [*fields, *(column_name(name) for dotted in paths.values() for name in (dotted, dotted.split(".")[0]))]
     return None if path is None else Table(str(path), read_slices(path, expected))

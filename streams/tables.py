@@ -7,6 +7,7 @@ its row has the reason under `UNREADABLE`, the line under `TEXT`, and nulls else
 import codecs
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Collection, Iterator
 from itertools import chain
@@ -14,7 +15,6 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 import msgspec
-import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -29,16 +29,20 @@ from model_core.validation.raw import (
     UNREADABLE,
     column_name,
     column_of,
+    from_arrow,
     json_fault,
+    strict_json,
 )
 from streams.delimited import read_csv
 
+PEEK_BYTES = 4096
 SLICE_ROWS = 50_000
 SLICE_CHARS = 8_000_000
+MAX_OTHER_KEYS = 50  # lines that each have keys of their own must not make a column for every one
 
 
 def read_table(path: Path, expected: Collection[str] = ()) -> pl.DataFrame:
-    """The whole file. Some of the `expected` column names let a CSV header be found below a title."""
+    """The whole file. Given the `expected` columns, a CSV header is found below a title."""
     slices = list(read_slices(path, expected, whole=True))
     return pl.concat(slices, how="diagonal_relaxed") if slices else pl.DataFrame()
 
@@ -48,7 +52,7 @@ def read_slices(path: Path, expected: Collection[str] = (), whole: bool = False)
     try:
         with path.open("rb") as file:
             data = cast(io.BufferedReader, gzip.GzipFile(fileobj=file)) if file.peek().startswith(b"\x1f\x8b") else file
-            start = data.peek(4096)
+            start = data.peek(PEEK_BYTES)
             if start.startswith(b"PAR1"):
                 yield from _read_parquet(data if data is file else io.BytesIO(data.read()))
                 return
@@ -57,10 +61,12 @@ def read_slices(path: Path, expected: Collection[str] = (), whole: bool = False)
                 raise InputError("is not UTF-8 CSV, JSON Lines or Parquet; save it as one of those")
             text = io.TextIOWrapper(data, "utf-16" if utf16 else "utf-8-sig", errors="replace")
             first = start.decode(text.encoding, "ignore").lstrip()
-            if first.startswith("[") and ".json" in path.suffixes:
+            if not first and len(start) < PEEK_BYTES:
+                raise InputError("is empty")
+            if re.match(r"\[\s*\{", first):
                 raise InputError("is one JSON array; write it as JSON Lines, one object on each line")
-            if first.startswith("{") or {".jsonl", ".ndjson"} & set(path.suffixes):
-                yield from _read_json_lines(text, -1 if whole else SLICE_CHARS)
+            if first.startswith("{") or {".json", ".jsonl", ".ndjson"} & set(path.suffixes):
+                yield from _read_json_lines(text, expected, -1 if whole else SLICE_CHARS)
             else:
                 yield from read_csv(text, expected, SLICE_CHARS)
     except InputError as error:
@@ -75,30 +81,38 @@ def _read_parquet(data: IO[bytes]) -> Iterator[pl.DataFrame]:
     batches = file.iter_batches(SLICE_ROWS, use_threads=False)
     row = 1
     for batch in batches if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
-        yield pl.DataFrame(batch.rename_columns(names)).with_row_index(ROW, row)
+        columns = [from_arrow(name, column) for name, column in zip(names, batch.columns, strict=True)]
+        yield pl.DataFrame(columns).with_row_index(ROW, row)
         row += len(batch)
 
 
-def _read_json_lines(text: IO[str], slice_chars: int) -> Iterator[pl.DataFrame]:
+def _read_json_lines(text: IO[str], expected: Collection[str], slice_chars: int) -> Iterator[pl.DataFrame]:
     decode = msgspec.json.Decoder(dict[str, Any]).decode
     first = 1
     while lines := text.readlines(slice_chars):
-        records, numbers = [], []
-        for number, line in enumerate(lines, first):
-            if not line.isspace():
-                numbers.append(number)
-                try:
-                    records.append(decode(line))
-                except JSON_ERRORS as error:
-                    records.append({UNREADABLE: json_fault(error), TEXT: line.strip()[:RECORD_CHARS]})
+        numbers = [number for number, line in enumerate(lines, first) if not line.isspace()]
+        records, reasons, texts = [], {}, {}
+        for number in numbers:
+            try:
+                records.append(decode(strict_json(lines[number - first].encode())))
+            except JSON_ERRORS as error:
+                records.append({})
+                reasons[number], texts[number] = json_fault(error), lines[number - first].strip()[:RECORD_CHARS]
         first += len(lines)
-        columns: dict[str, list[Any]] = {}
-        for key in dict.fromkeys(chain.from_iterable(records)):
-            values, name = [record.get(key) for record in records], column_name(key)
+        if records:
+            columns = _transposed(records, expected) | {LINE: numbers}
+            if reasons:
+                columns |= {UNREADABLE: list(map(reasons.get, numbers)), TEXT: list(map(texts.get, numbers))}
+            yield pl.DataFrame({name: column_of(values) for name, values in columns.items()})
+
+
+def _transposed(records: list[dict[str, Any]], expected: Collection[str]) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]] = {}
+    for key in dict.fromkeys(chain.from_iterable(records)):
+        name = column_name(key)
+        if name in expected or len(columns) < MAX_OTHER_KEYS:
+            values = [record.get(key) for record in records]
             if name in columns:  # spelt in two ways
                 values = [old if new is None else new for old, new in zip(columns[name], values, strict=True)]
             columns[name] = values
-        if records:
-            yield pl.DataFrame(
-                {name: column_of(values) for name, values in columns.items()} | {LINE: np.array(numbers)}
-            )
+    return columns

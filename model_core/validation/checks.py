@@ -41,7 +41,8 @@ class Checks:
     def faults(self) -> Iterator[tuple[int, str, str]]:
         """The row, field and reason of each row that broke a rule."""
         for row in np.flatnonzero(self._cause).tolist():
-            yield row, *self._causes[self._cause[row]]
+            field, reason = self._causes[self._cause[row]]
+            yield row, field, reason
 
     def place(self, row: int) -> dict[str, int]:
         """The line of the file that a row came from, or else its number, counted from 1."""
@@ -103,5 +104,7 @@ class Checks:
 def require_columns(raw: pl.DataFrame, fields: Iterable[str], source: str) -> None:
     """A table without a required column is an error of its own, not one reject for every row."""
     if missing := [field for field in fields if field not in raw]:
+        if UNREADABLE in raw and not raw[UNREADABLE].has_nulls() and len(raw):
+            raise InputError(f"{source}, line {raw[LINE][0]}: the line {raw[UNREADABLE][0]}, and no other can be read")
         found = ", ".join(name for name in raw.columns if not name.startswith("#"))[:300] or "none"
         raise InputError(f"{source} has no column {', '.join(missing)}; its columns are: {found}")

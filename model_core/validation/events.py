@@ -44,6 +44,7 @@ class EventRules:
         unit = SECONDS_PER[self.layout.duration_unit]
         trip_id = checks.id("trip_id", required=True).cast(pl.String)
         depart = checks.time("depart", self.zone, required=True)
+        duration_s: Floats
         if "arrive" in self.layout.trips:
             timed_by, duration_s = "arrive", checks.time("arrive", self.zone, required=True) - depart
             (outside,) = out_of_range("duration_s", duration_s).values()

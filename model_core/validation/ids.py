@@ -1,5 +1,7 @@
 """Ids, which are text or integers, and lists."""
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -8,6 +10,7 @@ from model_core.validation.raw import (
     EXACT_BELOW,
     JSON_MARK,
     NOT_UTF8,
+    SPACE,
     Broken,
     flatten_values,
     is_text,
@@ -22,6 +25,8 @@ NOT_A_LIST = "must be a list: a JSON array, or values separated by spaces"
 TOO_LONG = f"must be at most {MAX_ID_BYTES} bytes long"
 UNDECODED = "\ufffd"  # what a reader puts in place of bytes that are not UTF-8
 
+_WORD = f"[^{SPACE}]+"
+
 
 def as_ids(column: pl.Series) -> tuple[pl.Series, Flags]:
     """The column as integers or text, and the rows that hold something else. The float 100.0 is the id 100."""
@@ -29,6 +34,9 @@ def as_ids(column: pl.Series) -> tuple[pl.Series, Flags]:
         return column, np.zeros(len(column), np.bool_)
     if is_text(column):
         text = column.cast(pl.String)
+        if not text.str.starts_with(JSON_MARK).any():
+            return text, np.zeros(len(column), np.bool_)
+        text = text.str.replace(f"^{JSON_MARK}(-?[0-9]+)$", "$1")
         return text, text.str.starts_with(JSON_MARK).fill_null(False).to_numpy()
     if column.dtype.is_numeric():
         values = column.cast(pl.Float64).to_numpy()
@@ -44,7 +52,7 @@ def parse_ids(column: pl.Series) -> tuple[pl.Series, Broken]:
     if ids.dtype != pl.String:
         return ids, {NOT_AN_ID: wrong}
     size = ids.str.len_bytes().to_numpy()
-    undecoded = ids.str.contains(UNDECODED, literal=True).fill_null(False).to_numpy()
+    undecoded = ids.str.count_matches(UNDECODED, literal=True).to_numpy() > 0
     broken = {NOT_AN_ID: wrong, TOO_LONG: size > MAX_ID_BYTES, NOT_UTF8: undecoded}
     return ids.replace("", None) if (size == 0).any() else ids, broken
 
@@ -59,15 +67,15 @@ def parse_lists(column: pl.Series) -> tuple[pl.Series, Ints, Broken]:
         return pl.Series(dtype=pl.Int64), np.zeros(len(column) + 1, np.int64), {NOT_A_LIST: present(column)}
     texts = column.cast(pl.String)
     if not texts.str.contains(f"[\\[{JSON_MARK}]").any():
-        return parse_lists(trimmed(texts).str.extract_all("[^ ]+"))
+        return parse_lists(trimmed(texts).str.extract_all(_WORD))
     values = [_split(text or "") for text in texts.to_list()]
     return *flatten_values(values), {NOT_A_LIST: np.array([items is None for items in values])}
 
 
 def _split(text: str) -> list[object] | None:
-    bare = text.strip()  # of JSON_MARK too, which counts as white space
+    bare = text.strip(SPACE + JSON_MARK)
     if not text.startswith(JSON_MARK) and not bare.startswith("["):
-        return [item for item in bare.split(" ") if item]
+        return re.findall(_WORD, bare)
     items = parse_json(bare)
     if items is None:
         items = parse_json(bare.replace("'", '"'))  # as pandas writes a list of text

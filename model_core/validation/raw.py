@@ -1,5 +1,6 @@
 """Raw frames: the user's values as columns of any type, before any rule is applied."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -17,8 +18,9 @@ from model_core.link_index import SEPARATOR
 
 # Columns that a reader adds: where each row came from, and why it could not be read at all.
 LINE, ROW, UNREADABLE, TEXT = "#line", "#row", "#unreadable", "#text"
-# In a column of text, this starts the JSON of a value that was neither text nor an integer.
+# In a column of text, this starts the JSON of a value that was not text.
 JSON_MARK = SEPARATOR
+SPACE = " \t\r\n\xa0"
 EXACT_BELOW = 2**53  # larger floats have lost digits
 RECORD_CHARS = 500
 MISSING = "is missing"
@@ -28,6 +30,8 @@ NOT_AN_OBJECT = "must be a JSON object"
 Broken = dict[str, Flags]  # for each reason, the rows that it applies to
 JSON_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
+_STRING_OR_CONSTANT = re.compile(rb'"(?:[^"\\\n]|\\.)*+"?|NaN|-?Infinity')
+_CONSTANTS = {b"NaN": b"null", b"Infinity": b'"inf"', b"-Infinity": b'"-inf"'}
 _DTYPES: dict[type, pl.DataType] = {str: pl.String(), int: pl.Int64(), float: pl.Float64()}
 
 
@@ -67,12 +71,18 @@ def _text_of(value: object) -> str | None:
         if isinstance(value, datetime):
             return JSON_MARK + value.isoformat()
         if type(value) is int or (isinstance(value, float) and value.is_integer() and abs(value) < EXACT_BELOW):
-            return str(int(value))
+            return f"{JSON_MARK}{int(value)}"
         if isinstance(value, float):
             return JSON_MARK + repr(float(value))
         return JSON_MARK + msgspec.json.encode(value).decode()
     except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError):
         return JSON_MARK + "?"
+
+
+def from_arrow(name: str, column: pa.Array | pa.ChunkedArray) -> pl.Series:
+    if pa.types.is_timestamp(column.type) and column.type.tz:  # polars refuses some zones, such as +05:45
+        column = column.cast(pa.timestamp(column.type.unit, "UTC"))
+    return pl.Series(name, column)
 
 
 def is_text(column: pl.Series) -> bool:
@@ -81,7 +91,7 @@ def is_text(column: pl.Series) -> bool:
 
 def trimmed(column: pl.Series) -> pl.Series:
     """A column of text without the space around it, or the mark of JSON."""
-    return column.cast(pl.String).str.strip_chars(f" \t\r\n\xa0{JSON_MARK}")
+    return column.cast(pl.String).str.strip_chars(SPACE + JSON_MARK)
 
 
 def present(column: pl.Series) -> Flags:
@@ -99,7 +109,7 @@ def with_reasons(name: str, values: Any, broken: Broken) -> tuple[pl.Series, pl.
 
 def column_name(name: str) -> str:
     """How a header or a key is spelt in a raw frame: `Trip ID` is `trip_id`."""
-    return "_".join(name.lower().replace("-", " ").split())
+    return "_".join(name.lower().replace("-", " ").replace("#", " ").split())
 
 
 def follow_paths(raw: pl.DataFrame, paths: Mapping[Any, str]) -> pl.DataFrame:
@@ -115,7 +125,7 @@ def _follow(raw: pl.DataFrame, path: str) -> pl.Series | None:
     if column_name(path) in raw:
         return raw[column_name(path)]
     head, *keys = path.split(".")
-    column = raw.get_column(column_name(head), default=None)
+    column: pl.Series | None = raw.get_column(column_name(head), default=None)
     while column is not None and keys and isinstance(column.dtype, pl.Struct):
         column = column.struct.unnest().get_column(keys.pop(0), default=None)
     if column is None or not keys:
@@ -138,9 +148,16 @@ def parse_json(text: str | None) -> Any:
         return None
 
 
+def strict_json(text: bytes) -> bytes:
+    """Python writes NaN and Infinity, which JSON lacks. Respelt, they cost one value and not the record."""
+    if b"NaN" not in text and b"Infinity" not in text:
+        return text
+    return _STRING_OR_CONSTANT.sub(lambda found: _CONSTANTS.get(found[0], found[0]), text)
+
+
 def json_fault(error: Exception) -> str:
     """Why a line or a message could not be decoded."""
-    if isinstance(error, UnicodeError):
+    if isinstance(error, UnicodeError) or "UTF-8" in str(error):
         return NOT_UTF8
     if isinstance(error, msgspec.ValidationError):
         return "holds a number that is out of range" if "out of range" in str(error) else NOT_AN_OBJECT

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from model_core.arrays import Floats
 from model_core.errors import InputError
@@ -76,7 +77,7 @@ def _timestamp(time: datetime, zone: ZoneInfo) -> float:
 
 def _parse_distinct(column: pl.Series, zone: ZoneInfo) -> tuple[Floats, Broken]:
     """Read each distinct value once: a slot's readings all carry the same time."""
-    encoded = column.cast(pl.String).to_arrow(compat_level=pl.CompatLevel.oldest()).dictionary_encode("encode")
+    encoded = column.to_arrow(compat_level=pl.CompatLevel.oldest()).cast(pa.large_string()).dictionary_encode("encode")
     texts, which = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
     seconds = np.empty(len(texts))
     broken: Broken = {}
