@@ -54,7 +54,7 @@ class Clock:
     def admit(self, name: str, rows: pl.DataFrame | None, wall: float) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Take a partition's next rows, or with None look again at those held aside.
 
-        Returns the rows to store, and the rows to reject, with a `reason`. Any others are held aside.
+        Returns the rows to store, and the rows to reject. Any others are held aside.
         """
         partition = self._partitions[name]
         rows = pl.concat([part for part in (partition.held, rows) if part is not None])
@@ -73,9 +73,7 @@ class Clock:
         if held.sum() > MAX_HELD:
             held[:] = False
         partition.held = rows.filter(held) if held.any() else None
-        reasons = [_reason(time, wall) for time in times[refused].tolist()]
-        rejected = rows.filter(refused).with_columns(reason=pl.Series(reasons, dtype=pl.String))
-        return rows.filter(~refused & ~held), rejected
+        return rows.filter(~refused & ~held), rows.filter(refused)
 
     def _follow(self, partition: _Partition, times: Floats, wall: float) -> Flags:
         """Move the partition's time along `times`, and flag the rows that cannot be right."""
@@ -138,9 +136,9 @@ class Clock:
             if partition.held is not None and (partition.held["time"] <= self.now + JUMP_S).any()
         ]
 
-    def held(self, name: str | None = None) -> int:
-        """How many rows are held aside, in one partition or in all."""
-        return sum(len(p.held) for n, p in self._partitions.items() if p.held is not None and name in (n, None))
+    def held(self) -> int:
+        """How many rows are held aside."""
+        return sum(len(partition.held) for partition in self._partitions.values() if partition.held is not None)
 
     def _idle(self, partition: _Partition) -> bool:
         return partition.at_end - partition.moved_at >= self._settings.idle_s
@@ -149,16 +147,21 @@ class Clock:
 def set_aside(events: Events) -> Events:
     """The same rule for whole files: reject the few records that lie far before or far after all the rest."""
     times = np.union1d(events.trips["time"].unique().to_numpy(), events.readings["time"].unique().to_numpy())
-    kept = _trim(_trim(times, ERA_S, len(times) // 10), JUMP_S, WITNESSES - 1)
+    kept = without_strays(times)
     if len(kept) == len(times):
         return events
     inside = pl.col("time").is_between(kept[0], kept[-1])
     rejects = [
-        Reject(source, {}, column, _reason(row["time"], math.inf), describe(row))
-        for source, column, rows in (("trips", "depart", events.trips), ("traffic", "slot_start", events.readings))
+        reject_stray(row, source, {})
+        for source, rows in (("trips", events.trips), ("traffic", events.readings))
         for row in rows.filter(~inside).iter_rows(named=True)
     ]
     return Events(events.trips.filter(inside), events.readings.filter(inside), events.rejects + rejects)
+
+
+def without_strays(times: Floats) -> Floats:
+    """`times` are sorted and distinct."""
+    return _trim(_trim(times, ERA_S, len(times) // 10), JUMP_S, WITNESSES - 1)
 
 
 def _trim(times: Floats, gap_s: float, most: int) -> Floats:
@@ -168,14 +171,13 @@ def _trim(times: Floats, gap_s: float, most: int) -> Floats:
     return times[cuts[cuts <= most].max(initial=0) : cuts[len(times) - cuts <= most].min(initial=len(times))]
 
 
-def describe(row: dict[str, Any]) -> str:
-    """A decoded trip or reading, for a reject."""
-    return f"trip {row['trip_id']}" if "trip_id" in row else f"a reading of {row['speed_kmh']:g} km/h"
-
-
-def _reason(time: float, wall: float) -> str:
-    fault = "in the future" if time > wall + STEP_S else "far from the records around it"
-    return f"its time, {datetime.fromtimestamp(time, UTC):%Y-%m-%dT%H:%M:%SZ}, is {fault}"
+def reject_stray(row: dict[str, Any], source: str, place: dict[str, int], wall: float = math.inf) -> Reject:
+    """The reject for a decoded trip or reading whose time is not believed."""
+    fault = "in the future" if row["time"] > wall + STEP_S else "far from the records around it"
+    reason = f"puts the record at {datetime.fromtimestamp(row['time'], UTC):%Y-%m-%dT%H:%M:%SZ}, which is {fault}"
+    if "trip_id" in row:
+        return Reject(source, place, "depart", reason, f"trip {row['trip_id']}")
+    return Reject(source, place, "slot_start", reason, f"a reading of {row['speed_kmh']:g} km/h")
 
 
 def _dump(partition: _Partition) -> dict[str, Any]:

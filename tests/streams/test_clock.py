@@ -23,7 +23,7 @@ class Stream:
 
     def __init__(self, *names, state=None, now=None):
         self.clock, self.names, self.wall = Clock(SETTINGS, state, now), names, TODAY
-        self.stored, self.rejected = [], {}
+        self.stored, self.rejected = [], []
         for name in names:
             self.clock.watch(name, self.wall)
 
@@ -31,7 +31,7 @@ class Stream:
         rows = pl.DataFrame({"time": times}, {"time": pl.Float64}) if times else None
         stored, rejected = self.clock.admit(name, rows, self.wall)
         self.stored += stored["time"].to_list()
-        self.rejected |= dict(rejected.rows())
+        self.rejected += rejected["time"].to_list()
 
     def wait(self, seconds=0, behind=()):
         self.wall += seconds
@@ -115,12 +115,9 @@ def test_partitions_that_run_ahead_wait_for_those_with_a_backlog():
     assert stream.clock.ahead() == set()
 
 
-@pytest.mark.parametrize(
-    ("stray", "reason"),
-    [(YEAR_2099, "2099-01-01T00:00:00Z, is in the future"), (EIGHT + 7 * DAY, "far from"), (60.0, "1970-01-01")],
-)
+@pytest.mark.parametrize("stray", [YEAR_2099, EIGHT + 7 * DAY, 60.0])
 @pytest.mark.parametrize("first", [False, True])
-def test_a_stray_record_is_rejected_and_does_not_move_the_clock(stray, reason, first):
+def test_a_stray_record_is_rejected_and_does_not_move_the_clock(stray, first):
     stream = Stream("a")
     if not first:
         stream.read("a", *minutes(0, 10))
@@ -129,9 +126,8 @@ def test_a_stray_record_is_rejected_and_does_not_move_the_clock(stray, reason, f
     assert stream.wait() == before
     stream.read("a", *minutes(11, 20))
     assert stream.wait() == EIGHT + 20 * MINUTE - 30
-    assert reason in stream.rejected.pop(stray)
+    assert stream.rejected == [stray]
     assert stream.stored == minutes(11 if first else 0, 20)
-    assert not stream.rejected
 
 
 def test_a_record_some_hours_ahead_is_stored_but_does_not_move_the_clock():
@@ -195,6 +191,7 @@ def test_files_lose_only_their_strays():
     assert kept.trips["time"].to_list() == good
     assert kept.readings["time"].to_list() == good[::5]
     assert [reject.source for reject in kept.rejects] == ["trips"] * 5 + ["traffic"] * 20
+    assert "2099-01-01T00:00:00Z, which is far from" in kept.rejects[-1].reason
 
 
 @pytest.mark.parametrize("times", [[], [EIGHT], [EIGHT, YEAR_2099], minutes(0, 50) + minutes(10**6, 10**6 + 50)])
