@@ -1,0 +1,1 @@
+"""Map matching: from GPS fixes, or the shape of a route, to links."""
