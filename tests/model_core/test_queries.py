@@ -3,6 +3,7 @@ from dataclasses import astuple
 from datetime import datetime, timedelta, timezone
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -95,7 +96,10 @@ def test_an_arrow_table_may_be_sliced_chunked_and_of_any_id_type(item):
 @seeded
 @given(st.lists(spoilt({"links": [100, 101]}, FIELDS), min_size=1, max_size=6))
 def test_dicts_and_tables_give_the_same_routes_and_errors(queries):
-    table = pa.table({name: column_of([query.get(name) for query in queries]).to_arrow() for name in FIELDS})
+    columns = {name: column_of([query.get(name) for query in queries]) for name in FIELDS}
+    if columns["links"].dtype == pl.List(pl.String):  # Arrow has no list of mixed types: give those as JSON text
+        columns["links"] = column_of([*(query["links"] for query in queries), 0])[:-1]
+    table = pl.DataFrame(columns).to_arrow()
     (routes, errors), (expected, expected_errors) = parse(queries), parse(table)
     assert errors == expected_errors
     np.testing.assert_equal(astuple(routes), astuple(expected))
