@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from model_core.queries import FIELDS, QueryError, parse_queries
 from model_core.records import label_key
+from model_core.validation import network_of
 from model_core.validation.raw import column_of
 from tests.support.street import NOON, STREET, ZONE, seeded, spoilt
 
@@ -75,6 +76,13 @@ def test_a_bad_query_is_told_its_field_and_reason(change, message):
     routes, errors = parse([{"links": [100]} | change])
     assert len(routes) == 0
     assert errors[0].startswith(message)
+
+
+def test_a_route_may_be_given_as_osm_nodes():
+    network = network_of(STREET.links[1:].with_columns(osm_nodes=pl.concat_list("from_node", "to_node")))
+    routes, errors = parse_queries([{"osm_nodes": [1, 2, 3]}, {"polyline": 7}], network, ZONE, NOW)
+    assert routes.links.tolist() == [2, 3]
+    assert errors[1].field == "polyline"
 
 
 def test_an_error_survives_the_trip_to_another_process():
