@@ -14,6 +14,9 @@ from model_core.matching.search import Workspace, workspace
 from model_core.matching.timing import time_route
 from model_core.matching.viterbi import SPACING, Break, follow
 from model_core.network import Network
+from model_core.records import Reject
+from model_core.validation.raw import RECORD_CHARS
+from model_core.validation.routes import MAX_ROUTE_LINKS
 
 GPS_NOISE_M = 15.0
 SHORTEST_TRIP_M = 100.0
@@ -51,6 +54,16 @@ class Parts(NamedTuple):
 class Matched:
     trips: pl.DataFrame
     faults: pl.DataFrame  # the first fix of each trace that was refused or split, and the `reason`
+
+    def json_lines(self) -> bytes:
+        """The trips, without the labels that none of them has."""
+        return self.trips.drop(name for name in CARRIED if self.trips[name].is_null().all()).write_ndjson().encode()
+
+    def rejects(self, source: str, *place: str) -> list[Reject]:
+        """`place` names the columns that say where each fix came from."""
+        first_fix = pl.struct("trip_id", "time", "lon", "lat").struct.json_encode().str.head(RECORD_CHARS)
+        rows = self.faults.select("reason", first_fix, *place).iter_rows()
+        return [Reject(source, dict(zip(place, at, strict=True)), "", reason, record) for reason, record, *at in rows]
 
 
 class Matcher:
@@ -104,7 +117,7 @@ class Matcher:
         trips = traces[parts.trace].select(
             pl.when(split).then(pl.format("{}#{}", "trip_id", number)).otherwise("trip_id").alias("trip_id"),
             *CARRIED,
-            depart=iso_time(pl.Series(parts.depart)),
+            depart=_iso_time(pl.Series(parts.depart)),
             duration_s=parts.duration_s,
             start_offset_m=parts.start_offset_m.round(1),
             end_offset_m=parts.end_offset_m.round(1),
@@ -121,7 +134,7 @@ class Matcher:
         return Matched(trips, traces[faulty].with_columns(reasons))
 
 
-def iso_time(seconds: pl.Series) -> pl.Series:
+def _iso_time(seconds: pl.Series) -> pl.Series:
     return (seconds * 1000).round().cast(pl.Int64).cast(pl.Datetime("ms")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
 
 
@@ -148,6 +161,9 @@ def _match(
             driven_m = end_m - start_m
             for link in route[:-1]:
                 driven_m += roads.links[link].length
+            if len(route) > MAX_ROUTE_LINKS:
+                breaks[trace] = Break.TOO_LONG.value
+                continue
             if driven_m < shortest_m or crossed[-1] - crossed[0] < SHORTEST_TRIP_S:
                 continue
             before = 0

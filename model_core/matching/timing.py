@@ -12,7 +12,7 @@ TOUCH_M = 0.5  # a link that the route only touches at either end is left out
 
 @kernel
 def trace_back(work: Workspace, fixes: Floats, last: int) -> tuple[Ints, Ints, Ints]:
-    """The states that lead to `last`, less any parking at the end; the route's links; and each state's place in them."""
+    """The states that lead to `last`, less any parking at the end; their links; and each state's place in those."""
     states, steps = work.states, work.steps
     arrival = last
     while states[arrival].previous >= 0:
