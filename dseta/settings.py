@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError, TomlConfigSettingsSource
 
 from model_core.errors import InputError
+from model_core.layout import LayoutSettings
 from model_core.settings import LearningSettings
 from serving.settings import HttpSettings, KafkaSettings
 from streams.settings import StreamSettings
@@ -23,6 +24,7 @@ class Settings(BaseSettings):
     kafka: KafkaSettings = KafkaSettings()
     http: HttpSettings = HttpSettings()
     stream: StreamSettings = StreamSettings()
+    layout: LayoutSettings = LayoutSettings()
     learning: LearningSettings = LearningSettings()
 
     @property

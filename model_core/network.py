@@ -44,6 +44,12 @@ CLASS_SPEEDS_KMH = {
     "tertiary_link": 30.0,
 }
 METRES_PER_DEGREE = 111_195.0
+CRAWL_KMH = 2.0  # a reading of 0 is a jam, not a closure
+
+
+def pace_of(speed_kmh: Floats) -> Floats:
+    """The logarithm of seconds per metre."""
+    return np.asarray(np.log(3.6 / np.maximum(speed_kmh, CRAWL_KMH)), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +95,7 @@ class Network:
 
     @cached_property
     def length_m(self) -> Floats:
-        return self.links["length_m"].to_numpy(writable=True)
+        return np.maximum(self.links["length_m"].to_numpy(), np.float32(0.1))  # paces divide by it
 
     @cached_property
     def road_class(self) -> Ints:
@@ -104,6 +110,10 @@ class Network:
         limits = self.links["speed_limit_kmh"].to_numpy()
         usual = np.array(list(CLASS_SPEEDS_KMH.values()), np.float32)[self.road_class]
         return np.where(np.isnan(limits), usual, limits)
+
+    @cached_property
+    def free_pace(self) -> Floats:
+        return pace_of(self.free_speed_kmh)
 
     @cached_property
     def nodes(self) -> Ints:

@@ -14,11 +14,11 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from model_core.arrays import Ints, offsets_of
+from model_core.arrays import offsets_of
 from model_core.errors import InputError
 from model_core.link_index import keys_of_texts, pack_keys
 from model_core.network import Network
-from model_core.records import LABELS, NUMBERS, Routes, label_key
+from model_core.records import LABELS, NUMBERS, Routes, label_key, label_keys
 from model_core.validation.checks import Checks
 from model_core.validation.ids import MAX_ID_BYTES
 from model_core.validation.numbers import RANGES
@@ -201,18 +201,10 @@ def _parse_frame(checks: Checks, network: Network, zone: ZoneInfo, now: float) -
     depart = checks.time("depart", zone)
     labels, numbers = check_context(checks)
     links, offsets = check_route(checks, network, numbers)
-    keys = np.stack([_label_keys(name, labels[name]) for name in LABELS], axis=1)
+    keys = np.stack([label_keys(name, labels[name]) for name in LABELS], axis=1)
     routes = Routes(links, offsets, np.where(np.isnan(depart), now, depart), keys, numbers)
     errors = {row: QueryError(field, reason) for row, field, reason in checks.faults()}
     return routes.take(np.flatnonzero(checks.good)) if errors else routes, errors
-
-
-def _label_keys(name: str, labels: pl.Series) -> Ints:
-    if labels.null_count() == len(labels):
-        return np.zeros(len(labels), np.int64)
-    values = labels.to_list()
-    keys = {value: label_key(name, value) for value in set(values)}
-    return np.fromiter(map(keys.__getitem__, values), np.int64, len(values))
 
 
 def _joined(first: Routes, second: Routes) -> Routes:

@@ -1,6 +1,9 @@
 """Validated records, as columns. Times are epoch seconds; links are rows of the network."""
 
+import math
 import zlib
+from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -63,10 +66,27 @@ class Events:
     readings: pl.DataFrame = field(default_factory=READINGS.to_frame)
     rejects: list[Reject] = field(default_factory=list)
 
+    def spans(self, length_s: float) -> Iterator[tuple[float, "Events"]]:
+        """Sorted events a span of time at a time, each with its end. Spans that hold nothing are left out."""
+        frames = self.trips, self.readings
+        while any(map(len, frames)):
+            end = math.ceil(min(frame["time"][0] for frame in frames if len(frame)) / length_s) * length_s
+            trips, readings = (bisect_right(frame["time"], end) for frame in frames)
+            yield end, Events(frames[0][:trips], frames[1][:readings])
+            frames = frames[0][trips:], frames[1][readings:]
+
 
 def label_key(name: str, value: str | None) -> int:
     """A number for one driver, vehicle type or kind of weather, the same in every process; 0 for none."""
     return 0 if value is None else zlib.crc32(f"{name}={value}".encode())
+
+
+def label_keys(name: str, labels: pl.Series) -> Ints:
+    if labels.null_count() == len(labels):
+        return np.zeros(len(labels), np.int64)
+    values = labels.to_list()
+    keys = {value: label_key(name, value) for value in set(values)}
+    return np.fromiter(map(keys.__getitem__, values), np.int64, len(values))
 
 
 @dataclass(frozen=True)
@@ -82,12 +102,7 @@ class Routes:
     @classmethod
     def of(cls, frame: pl.DataFrame) -> Self:
         """The routes of a frame with the columns of `QUERIES`."""
-        labels = np.zeros((len(frame), len(LABELS)), np.int64)
-        for column, name in enumerate(LABELS):
-            if frame[name].null_count() < len(frame):
-                values = frame[name].to_list()
-                keys = {value: label_key(name, value) for value in set(values)}
-                labels[:, column] = [keys[value] for value in values]
+        labels = np.stack([label_keys(name, frame[name]) for name in LABELS], axis=1)
         numbers = np.stack([frame[name].to_numpy() for name in NUMBERS], axis=1)
         return cls(*flatten(frame["links"]), frame["depart"].to_numpy(writable=True), labels, numbers)
 

@@ -20,4 +20,5 @@ class LearningSettings(Section):
     hourly_timeout_s: float = Field(900, gt=0)
     country: str | None = None  # whose public holidays count; by default, the time zone's country
     holidays: tuple[date, ...] = ()  # further holidays
+    probe_vehicle_types: tuple[str, ...] | None = None  # whose link times count as traffic; by default, all
     threads: int = Field(1, ge=1)

@@ -1,0 +1,46 @@
+"""`dseta demo`"""
+
+from dataclasses import replace
+from datetime import datetime, time
+from pathlib import Path
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+import typer
+
+from dseta.options import progress_bars
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the city and the report.")] = Path(
+        "out/demo"
+    ),
+    seed: Annotated[int, typer.Option(min=0, help="Another seed gives another city.")] = 0,
+) -> None:
+    """Run the whole loop on a small simulated city. No broker is needed."""
+    import orjson
+
+    from dseta import load
+    from dseta.evaluation.backtest import backtest
+    from dseta.evaluation.outputs import write_outputs
+    from dseta.simulator import DEMO, simulate
+    from model_core.settings import LearningSettings
+    from streams.readers import read_events, read_network
+
+    with progress_bars() as progress:
+        task = progress.add_task("Simulating a city", total=None)
+        city, zone = simulate(DEMO, seed), ZoneInfo(DEMO.zone)
+        city.write(out)
+        network = read_network(out / "links.csv")
+        events = read_events(network, zone, out / "trips.parquet", out / "traffic.parquet")
+        progress.update(task, total=1, completed=1)
+        done = backtest(network, zone, events, datetime.combine(DEMO.test_from, time()), LearningSettings(), progress)
+    write_outputs(replace(done, result=replace(done.result, title="A simulated city", simulated=True)), out)
+
+    trip = city.trips.row(-1, named=True)
+    query = {"links": trip["links"], "depart": trip["depart"]}
+    print("A sample query:", orjson.dumps(query).decode())
+    print("Its ETA:", orjson.dumps(load(out / "model.safetensors").predict(query)).decode())

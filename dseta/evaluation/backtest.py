@@ -1,0 +1,151 @@
+"""The backtest: learn from the history, then answer each later trip as it leaves."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import polars as pl
+from rich.progress import Progress
+
+from dseta.evaluation.ablation import Ablation
+from dseta.evaluation.departures import Departures, link_sums
+from dseta.peers import compare, require_lightgbm
+from dseta.report import Result
+from model_core.calendar import HOUR_S
+from model_core.errors import InputError
+from model_core.history import Segment
+from model_core.inputs import Inputs
+from model_core.messages import Alert, Verdict
+from model_core.network import Network
+from model_core.records import SLOT_S, TRIPS, Events, Reject
+from model_core.settings import LearningSettings
+from model_core.snapshot import Snapshot
+from replay_store.shelves import Batch
+from replay_store.store import Store
+from streams.clock import set_aside
+from streams.engine import Engine
+from streams.intake import STEP_S
+
+
+@dataclass(frozen=True)
+class Backtest:
+    result: Result
+    rejects: list[Reject]
+    last: Snapshot  # what was being served at the end
+
+
+class _ScratchStore(Store):
+    """Keeps every day, for the comparisons afterwards. Training still sees only the days that a learner would have."""
+
+    def expire(self, batch: Batch, segments: Sequence[Segment]) -> None:
+        pass
+
+
+@dataclass
+class _Run:
+    engine: Engine
+    spans: Iterator[tuple[float, Events]]
+    fed_until: float = -math.inf
+    letters: list[Alert | Verdict] = field(default_factory=list)
+
+    def until(self, time: float) -> None:
+        while self.fed_until < time and (span := next(self.spans, None)):
+            self._advance(self.fed_until)
+            self.fed_until, events = span
+            self.engine.ingest(events)
+        self._advance(time)
+
+    def _advance(self, time: float) -> None:
+        if time > -math.inf:
+            self.engine.run_until(time)
+        letters = self.engine.outbox()
+        self.letters += [letter for letter in letters if isinstance(letter, Alert | Verdict)]
+        self.engine.delivered(len(letters))
+
+
+def backtest(
+    network: Network,
+    zone: ZoneInfo,
+    events: Events,
+    test_from: datetime,
+    settings: LearningSettings,
+    progress: Progress,
+    *,
+    peers: bool = False,
+    ablate: bool = False,
+) -> Backtest:
+    """`events` are sorted by time. The engine is never ahead of the departure that is being answered."""
+    if peers:
+        require_lightgbm()
+    events = set_aside(events)
+    events = replace(events, trips=events.trips.unique("trip_id", keep="first", maintain_order=True))
+    with TemporaryDirectory(prefix="dseta-") as folder, _ScratchStore(Path(folder), durable=False) as store:
+        engine = Engine(network, zone, store, settings.model_copy(update={"train_from": test_from}))
+        start = engine.calendar.timestamp(test_from)
+        tested = events.trips.filter(pl.col("depart") >= start).sort("depart", "trip_id")
+        if tested.is_empty():
+            raise InputError(f"no valid trip departs from {test_from} on; {len(events.rejects)} records were rejected")
+        run, departures = _Run(engine, events.spans(6 * HOUR_S)), Departures(tested)
+
+        for _ in progress.track([start], description="Learning from the history"):
+            run.until(start)
+        first = engine.snapshot().release
+        for step, leaving in progress.track(
+            _steps(tested, events.readings), description="Living through the test days"
+        ):
+            run.until(step)
+            departures.answer(engine.snapshot(), leaving)
+        run.until(
+            math.ceil(max(frame["time"][-1] for frame in (events.trips, events.readings) if len(frame)) / SLOT_S)
+            * SLOT_S
+        )
+
+        trips, calendar = departures.trips(engine.network), engine.calendar
+        others = {"link_sum": trips["link_sum_s"].to_numpy(), "frozen": departures.eta_s(first.model, calendar)}
+        if peers:
+            for _ in progress.track([start], description="Training the peers"):
+                known = _before(store, engine, start)
+                everything = pl.concat([known, trips], how="diagonal_relaxed")
+                others |= compare(everything, start, engine.network, zone, calendar.holidays)
+        ablation = Ablation(engine, departures, first.model, start, progress) if ablate else None
+        result = Result(
+            trips.with_columns(holiday=calendar.on_holiday(trips["depart"].to_numpy())),
+            others,
+            engine.network,
+            zone,
+            title=f"Backtest from {test_from:%Y-%m-%d}",
+            ablations=ablation.variants() if ablation else {},
+            failure_sweep=ablation.failure_sweep() if ablation else {},
+            verdicts=[letter for letter in run.letters if isinstance(letter, Verdict)],
+            alerts=[letter for letter in run.letters if isinstance(letter, Alert)],
+            rejected=len(events.rejects),
+        )
+        return Backtest(result, events.rejects, engine.snapshot())
+
+
+def _steps(tested: pl.DataFrame, readings: pl.DataFrame) -> list[tuple[float, int]]:
+    """The moments at which something new is served, each with the number of trips that leave before the next."""
+    depart = tested["depart"].to_numpy()
+    published = np.ceil(readings["time"].unique().to_numpy() / STEP_S) * STEP_S
+    moments = np.union1d(depart // SLOT_S * SLOT_S, published)
+    used, counts = np.unique(np.searchsorted(moments, depart, "right") - 1, return_counts=True)
+    return list(zip(moments[used].tolist(), counts.tolist(), strict=True))
+
+
+def _before(store: Store, engine: Engine, start: float) -> pl.DataFrame:
+    """The trips that left before the test, with the link-time sums that they are stored with."""
+    frames = (store.trips(segment).filter(pl.col("depart") < start) for segment in store.segments() if segment.trips)
+    known = [
+        # Their sums are those of the routes driven.
+        trips.select(*TRIPS).with_columns(
+            **link_sums(engine.network, Inputs.of(trips)), planned_links=pl.lit(None, TRIPS["planned_links"])
+        )
+        for trips in frames
+        if len(trips)
+    ]
+    return pl.concat(known or [TRIPS.to_frame()])

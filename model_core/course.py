@@ -1,0 +1,85 @@
+"""What one round of training works from: the stored days up to its time, served as batches."""
+
+import zlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+import torch
+
+from model_core.arrays import Floats, Ints
+from model_core.calendar import Calendar
+from model_core.descent import Lesson
+from model_core.history import History, Segment, buffers, latest
+from model_core.inputs import Inputs
+from model_core.models.batch import batches_of
+from model_core.network import Network
+from model_core.records import LABELS, label_key
+from model_core.settings import LearningSettings
+
+HELD_OUT_ONE_IN = 10
+# This share of trips is taught without live inputs, which is how a departure some hours ahead is asked about.
+BLIND = 0.05
+
+
+@dataclass(frozen=True)
+class Course:
+    network: Network
+    calendar: Calendar
+    history: History
+    segments: Sequence[Segment]  # in order, and none quarantined
+    time: float
+    settings: LearningSettings
+    tick: Callable[[], None] = field(default=lambda: None)  # called often; raises to stop the training
+
+    def random(self) -> np.random.Generator:
+        """Seeded by the time alone, so that a round is the same live and replayed."""
+        return np.random.default_rng(int(self.time))
+
+    def trips(self, segments: Sequence[Segment], withheld: Collection[Segment] = ()) -> pl.DataFrame:
+        """The segments' trips, less the held-out ones of those in `withheld`."""
+        frames = [(segment, self.history.trips(segment)) for segment in segments if segment.trips]
+        return pl.concat(
+            [trips.filter(~held_out(trips)) if segment in withheld else trips for segment, trips in frames]
+        )
+
+    def exam(self, trips: int) -> pl.DataFrame:
+        """The held-out ones among this many of the latest trips."""
+        frames = (self.history.trips(segment) for segment in latest(self.segments, trips) if segment.trips)
+        return pl.concat([frame.filter(held_out(frame)) for frame in frames])
+
+    def labels(self, segments: Sequence[Segment]) -> Ints:
+        """The keys of the drivers, vehicle types and kinds of weather that occur."""
+        found: set[tuple[str, str | None]] = set()
+        for frame in (self.history.trips(segment, LABELS) for segment in segments if segment.trips):
+            found.update((name, value) for name in LABELS for value in set(frame[name].to_list()))
+        return np.array([label_key(*label) for label in found], np.int64)
+
+    def replay(
+        self, passes: Sequence[Sequence[Segment]], withheld: Sequence[Segment], batch_trips: int
+    ) -> Iterator[Lesson]:
+        """Each pass's trips in random order, one pass after another. Memory holds one buffer at a time."""
+        random, withholding = self.random(), frozenset(withheld)
+        for segments in passes:
+            for buffer in buffers(segments, random):
+                yield from self.lessons(self.trips(buffer, withholding), batch_trips, random)
+
+    def lessons(self, trips: pl.DataFrame, batch_trips: int, random: np.random.Generator) -> Iterator[Lesson]:
+        if trips.is_empty():
+            return
+        inputs, duration_s = Inputs.of(trips), trips["duration_s"].to_numpy()
+        weight = trip_weights(trips["link_sum_s"].to_numpy())
+        for rows in np.array_split(random.permutation(len(trips)), -(-len(trips) // batch_trips)):
+            batch = inputs.take(rows).without_live(random.random(len(rows)) < BLIND)
+            tensors = map(torch.from_numpy, (duration_s[rows], weight[rows]))
+            yield Lesson(*batches_of(self.network, self.calendar, batch), *tensors)
+
+
+def held_out(trips: pl.DataFrame) -> pl.Series:
+    return pl.Series([zlib.crc32(name.encode()) % HELD_OUT_ONE_IN == 0 for name in trips["trip_id"]], dtype=pl.Boolean)
+
+
+def trip_weights(link_sum_s: Floats) -> Floats:
+    """Halfway between minding relative errors and minding seconds."""
+    return np.sqrt(link_sum_s / np.float32(500))

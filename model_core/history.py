@@ -1,0 +1,69 @@
+"""The stored days, as training sees them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import polars as pl
+
+from model_core.calendar import weekday
+
+# The most trips that training holds in memory at once.
+BUFFER_TRIPS = 30_000
+# Where trips are few, the profile still needs days that the nightly replay has left behind.
+THIN_TRIPS, THIN_DAYS = 25_000, 84
+
+
+@dataclass(frozen=True, order=True)
+class Segment:
+    """What became known in one hour, of the trips that arrived on one local day."""
+
+    end: int  # of that hour
+    day: int
+    trips: int
+    quarantined: bool = False
+
+
+class History(Protocol):
+    def trips(self, segment: Segment, columns: Sequence[str] | None = None) -> pl.DataFrame: ...
+
+    def readings(self, segment: Segment) -> pl.DataFrame: ...
+
+    def rewrite(self, segment: Segment, trips: pl.DataFrame) -> None:
+        """Replace a segment's trips and its `quarantined` flag."""
+
+
+def trip_count(segments: Iterable[Segment]) -> int:
+    return sum(segment.trips for segment in segments)
+
+
+def latest(segments: Sequence[Segment], trips: int) -> list[Segment]:
+    """The fewest of the last segments that hold this many trips."""
+    held = np.cumsum([segment.trips for segment in reversed(segments)])
+    return list(segments[-int(np.searchsorted(held, trips)) - 1 :])
+
+
+def worth_keeping(segments: Sequence[Segment], day: int, window_days: int) -> list[Segment]:
+    thin = set(latest(segments, THIN_TRIPS))
+    return [s for s in segments if s.day >= day - window_days or (s.day >= day - THIN_DAYS and s in thin)]
+
+
+def replay_order(segments: Sequence[Segment], day: int, window_days: int) -> tuple[list[Segment], list[Segment]]:
+    """DSETA §3.5.1: of the window before `day`, the other weekdays first, and the weekday about to be served last."""
+    window = [segment for segment in segments if day - window_days <= segment.day < day]
+    return (
+        [segment for segment in window if weekday(segment.day) != weekday(day)],
+        [segment for segment in window if weekday(segment.day) == weekday(day)],
+    )
+
+
+def buffers(segments: Sequence[Segment], random: np.random.Generator) -> Iterator[list[Segment]]:
+    """The segments in random groups of about equal size, each small enough to shuffle in memory."""
+    filled = [segments[at] for at in random.permutation(len(segments)) if segments[at].trips]
+    total = trip_count(filled)
+    if total:
+        before = np.cumsum([0] + [segment.trips for segment in filled[:-1]])
+        group = before * -(-total // BUFFER_TRIPS) // total
+        for each in np.unique(group):
+            yield [filled[at] for at in np.flatnonzero(group == each)]

@@ -1,0 +1,82 @@
+"""The interface of every model, and the simplest of them."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from model_core.arrays import Floats
+from model_core.calendar import Calendar
+from model_core.inputs import Inputs
+from model_core.models.batch import LinkBatch, RouteBatch, batches_of
+from model_core.network import Network
+
+# Logarithms of eta over p10, and of p90 over eta, before any learning.
+USUAL_SPREAD = 0.25
+LINKS_AT_ONCE = 8192  # so that a layer's output stays in the processor's cache
+
+
+class Model(nn.Module, ABC):
+    """`encode` sees each link alone, so a worker runs it once a slot for the whole city; a request runs `combine`."""
+
+    kind: ClassVar[str]
+    deep: nn.Module  # the part that hourly updates move
+
+    def __init__(self, network: Network, members: int, random: torch.Generator) -> None:
+        super().__init__()
+        self.network, self.members = network, members
+
+    @abstractmethod
+    def encode(self, links: LinkBatch) -> Tensor:
+        """[links, width]"""
+
+    @abstractmethod
+    def combine(self, table: Tensor, rows: Tensor, routes: RouteBatch) -> Tensor:
+        """[members, routes, 3]: the logarithms of eta, of eta over p10 and of p90 over eta.
+
+        `rows` says where in `table` each link of each route is encoded.
+        """
+
+    def answer(self, inputs: Inputs, calendar: Calendar) -> Floats:
+        """[routes, 3]: the members' mean of what `combine` gives, encoding only these routes' links."""
+        pieces = inputs.pieces(LINKS_AT_ONCE)
+        with torch.inference_mode():
+            return np.concatenate(
+                [self(*batches_of(self.network, calendar, piece)).mean(0).numpy() for piece in pieces]
+            )
+
+    def forward(self, links: LinkBatch, routes: RouteBatch) -> Tensor:
+        return self.combine(self.encode(links), torch.arange(len(links.links)), routes)
+
+
+class LinkSum(Model):
+    """No correction: what serves until there are trips to learn from."""
+
+    kind = "link-sum"
+
+    def __init__(self, network: Network, members: int, random: torch.Generator) -> None:
+        super().__init__(network, 1, random)
+        self.deep = nn.Identity()
+
+    def encode(self, links: LinkBatch) -> Tensor:
+        return links.seconds[:, None]
+
+    def combine(self, table: Tensor, rows: Tensor, routes: RouteBatch) -> Tensor:
+        total_s = sum_along(table, rows, routes) + routes.overhead_s[:, None]
+        return functional.pad(total_s.log(), (0, 2), value=USUAL_SPREAD)[None]
+
+
+def sum_along(table: Tensor, rows: Tensor, routes: RouteBatch, sparse: bool = False) -> Tensor:
+    """[routes, width]: each route's rows of the table added up, by the share of each link that it drives."""
+    return functional.embedding_bag(
+        rows,
+        table,
+        routes.offsets,
+        mode="sum",
+        sparse=sparse,
+        per_sample_weights=routes.share,
+        include_last_offset=True,
+    )

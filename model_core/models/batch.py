@@ -1,0 +1,154 @@
+"""Routes and their inputs as the tensors that every model reads."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from model_core.arrays import Floats, Ints, kernel
+from model_core.calendar import Calendar
+from model_core.inputs import STEP, Inputs, Link, Route, link_seconds
+from model_core.network import Network
+from model_core.places import ATTRIBUTES, places
+from model_core.records import Routes
+from model_core.route_shape import (
+    BENDING,
+    CROW_M,
+    FIRST_SHARE,
+    GAPS,
+    JUNCTIONS,
+    LAST_SHARE,
+    LENGTH_M,
+    REACH_M,
+    REVISITS,
+    TURNS,
+    Shape,
+    shape_of,
+)
+from model_core.week import CLOCK, LINK_CLOCK
+
+LINK_FEATURES = len(Link) + ATTRIBUTES + LINK_CLOCK
+LIVE = slice(1, len(Link))  # of those features
+ROUTE_FEATURES = len(Route) - 1 + CLOCK.shape[1] + TURNS + 17
+
+# These bring each input to about unit size.
+_LINK_CENTRE = np.array([-2, 0, 0, 0, 0, 0, 0, 0], np.float32)
+_LINK_SCALE = np.array([2, 5, 5, 1, 8, 8, 10, 1], np.float32)
+_ROUTE_SCALE = np.array([10, 10, 15, 15, 1, 10, 12], np.float32)
+
+
+@dataclass(frozen=True)
+class LinkBatch:
+    """Links, each at some departure time. Nothing here depends on the route that a link is part of."""
+
+    links: Tensor  # [links]
+    seconds: Tensor  # [links] the terms of the link-time sum
+    features: Tensor  # [links, LINK_FEATURES]
+
+    @classmethod
+    def of(cls, network: Network, links: Ints, inputs: Ints, week_slots: Ints) -> Self:
+        features = _link_features(links, inputs, week_slots, places(network).attributes, CLOCK)
+        return cls(*map(torch.from_numpy, (links, link_seconds(network, links, inputs), features)))
+
+
+@dataclass(frozen=True)
+class RouteBatch:
+    offsets: Tensor  # [routes + 1]
+    share: Tensor  # [links of all routes]
+    moves: Tensor  # [links of all routes] the line graph's move out of each, plus one; 0 for none
+    ends: Tensor  # [routes, 2] the first and the last link
+    labels: Ints  # [routes, LABELS]
+    overhead_s: Tensor  # [routes]
+    features: Tensor  # [routes, ROUTE_FEATURES]
+
+    @classmethod
+    def of(cls, network: Network, routes: Routes, shape: Shape, inputs: Floats, week_slots: Ints) -> Self:
+        ends, features = _route_features(
+            routes.links,
+            routes.offsets,
+            routes.numbers,
+            shape.measures,
+            inputs,
+            week_slots,
+            places(network).attributes,
+            CLOCK,
+        )
+        tensor = torch.from_numpy
+        overhead_s = np.ascontiguousarray(inputs[:, Route.OVERHEAD_S])
+        return cls(
+            tensor(routes.offsets), tensor(shape.share), tensor(shape.moves + 1), tensor(ends),
+            routes.labels, tensor(overhead_s), tensor(features),
+        )  # fmt: skip
+
+
+def batches_of(network: Network, calendar: Calendar, inputs: Inputs) -> tuple[LinkBatch, RouteBatch]:
+    routes, week_slots = inputs.routes, calendar.week_slots(inputs.routes.depart)
+    return (
+        LinkBatch.of(network, routes.links, inputs.of_links, np.repeat(week_slots, np.diff(routes.offsets))),
+        RouteBatch.of(network, routes, shape_of(routes, network), inputs.of_routes, week_slots),
+    )
+
+
+@kernel
+def _link_features(links: Ints, inputs: Ints, week_slots: Ints, attributes: Floats, clock: Floats) -> Floats:
+    features = np.empty((len(links), LINK_FEATURES), np.float32)
+    given = inputs.shape[1]
+    for i, link in enumerate(links):
+        for column in range(given):
+            features[i, column] = (inputs[i, column] * STEP - _LINK_CENTRE[column]) * _LINK_SCALE[column]
+        for column in range(ATTRIBUTES):
+            features[i, given + column] = attributes[link, column]
+        for column in range(LINK_CLOCK):
+            features[i, given + ATTRIBUTES + column] = clock[week_slots[i], column]
+    return features
+
+
+@kernel
+def _route_features(
+    links: Ints,
+    offsets: Ints,
+    numbers: Floats,
+    measures: Floats,
+    inputs: Floats,
+    week_slots: Ints,
+    attributes: Floats,
+    clock: Floats,
+) -> tuple[Ints, Floats]:
+    ends = np.empty((len(measures), 2), np.int32)
+    features = np.empty((len(measures), ROUTE_FEATURES), np.float32)
+    for route, measure in enumerate(measures):
+        first, last = links[offsets[route]], links[offsets[route + 1] - 1]
+        ends[route, 0], ends[route, 1] = first, last
+        count, km = offsets[route + 1] - offsets[route], measure[LENGTH_M] / 1000 + 0.1
+        rain_mm, visibility_km = numbers[route, 0], numbers[route, 1]
+        described = (
+            1.5 * np.log(km / 2.5),
+            2 * np.log(count / km / 20),
+            4 * (min(measure[CROW_M] / 1000 / km, 1.0) - 0.7),
+            4 * (min(measure[REACH_M] / 1000 / km, 1.0) - 0.7),
+            np.log1p(measure[BENDING] / km) - 1.0,
+            np.log1p(measure[JUNCTIONS] / km) - 2.0,
+            np.log1p(measure[REVISITS] * 1.0),
+            np.log1p(measure[GAPS] * 1.0),
+            1.0 - measure[FIRST_SHARE],
+            1.0 - measure[LAST_SHARE],
+            attributes[first, 3] * 1.0,
+            attributes[first, 4] * 1.0,
+            attributes[last, 3] * 1.0,
+            attributes[last, 4] * 1.0,
+            0.0 if np.isnan(rain_mm) else np.log1p(rain_mm * 1.0),
+            0.0 if np.isnan(visibility_km) else max(1.0 - visibility_km / 10.0, 0.0),
+            np.log1p(count * 1.0) - 4.0,
+        )
+        row, at = features[route], 0
+        for column in range(1, inputs.shape[1]):
+            row[at], at = inputs[route, column] * _ROUTE_SCALE[column - 1], at + 1
+        for value in clock[week_slots[route]]:
+            row[at], at = value, at + 1
+        for turn in range(TURNS):
+            row[at], at = np.log1p(measure[turn]) - (3, 1, 1, 0)[turn], at + 1
+        for value in described:
+            row[at], at = value, at + 1
+    return ends, features

@@ -1,0 +1,51 @@
+"""What the map alone says about each link: where it lies, and what kind of road it is."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from model_core.arrays import Floats, Ints
+from model_core.line_graph import line_graph
+from model_core.network import Network
+
+CELLS = 1 << 14  # a grid of 128 by 128 that wraps around, so that a cell keeps its number when the map grows
+AREA_M = 500
+DISTRICT_M = 1500
+ATTRIBUTES = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Places:
+    middle: Floats  # [links, 2] metres
+    area: Ints
+    district: Ints
+    exits: Ints  # ways on from the link's end, up to 4
+    attributes: Floats  # [links, ATTRIBUTES], each of about unit size
+
+
+@lru_cache(maxsize=2)
+def places(network: Network) -> Places:
+    start, end = network.ends[:, 0], network.ends[:, 3]
+    middle = (start + end) / 2
+    span = np.hypot(*(end - start).T)
+    exits = np.minimum(np.diff(line_graph(network).offsets), 4)
+    entries = np.minimum(np.bincount(network.nodes[1])[network.nodes[1]], 4)
+    attributes = np.column_stack(
+        [
+            np.log1p(network.length_m) - 4,
+            2 * np.log(network.free_speed_kmh / 45),
+            np.nan_to_num(np.minimum(network.links["lanes"].to_numpy(), 5) - 1.5),
+            np.arcsinh(middle / 2500),
+            (end - start) / (span[:, None] + 1e-3),
+            np.where(span > 0, 3 * (1 - np.minimum(span / (network.length_m + 1e-3), 1)), 0),
+            exits - 2,
+            entries - 2,
+        ]
+    )
+    return Places(middle, cells(middle, AREA_M), cells(middle, DISTRICT_M), exits, attributes.astype(np.float32))
+
+
+def cells(points: Floats, size_m: float) -> Ints:
+    east, north = (points // size_m).astype(np.int64).T % 128
+    return np.asarray(128 * east + north, np.int32)

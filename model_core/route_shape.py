@@ -1,0 +1,81 @@
+"""What the map alone says about each route: how much of each link it drives, its turns and its detours."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from model_core.arrays import Floats, Ints, kernel
+from model_core.line_graph import Turn, line_graph
+from model_core.network import Network
+from model_core.records import Routes
+
+TURNS = len(Turn)
+# The columns of `Shape.measures`, after a count of each kind of turn.
+GAPS, LENGTH_M, CROW_M, REACH_M, BENDING, REVISITS, JUNCTIONS, FIRST_SHARE, LAST_SHARE, MEASURES = range(
+    TURNS, TURNS + 10
+)
+
+
+@dataclass(frozen=True)
+class Shape:
+    share: Floats  # of each link of each route: 1, but for the first and the last
+    moves: Ints  # the move that leaves each link; -1 at a gap and at the route's end
+    measures: Floats  # [routes, MEASURES]
+
+
+def shape_of(routes: Routes, network: Network) -> Shape:
+    graph = line_graph(network)
+    leaving = np.append(routes.links[1:], routes.links[:1])
+    moves = graph.find(routes.links, leaving)
+    share, measures = _measure(
+        routes.links, routes.offsets, routes.numbers, moves,
+        network.length_m, network.ends, graph.offsets, graph.turn, graph.angle,
+    )  # fmt: skip
+    return Shape(share, moves, measures)
+
+
+@kernel
+def _measure(
+    links: Ints,
+    offsets: Ints,
+    numbers: Floats,
+    moves: Ints,
+    length_m: Floats,
+    ends: Floats,
+    exits: Ints,
+    turn: Ints,
+    angle: Floats,
+) -> tuple[Floats, Floats]:
+    share = np.ones(len(links), np.float32)
+    measures = np.zeros((len(offsets) - 1, MEASURES), np.float32)
+    visited = np.full(1024, -1, np.int64)  # a hash table of route and link; a collision only forgets a visit
+    for route, row in enumerate(measures):
+        first, last = offsets[route], offsets[route + 1] - 1
+        start_m, end_m = numbers[route, 2], numbers[route, 3]
+        if not np.isnan(end_m):
+            share[last] = min(end_m / length_m[links[last]], 1)
+        if not np.isnan(start_m):
+            share[first] = max(share[first] - start_m / length_m[links[first]], 0)
+        row[FIRST_SHARE], row[LAST_SHARE] = share[first], share[last]
+        moves[last] = -1
+
+        east, north, placed = 0.0, 0.0, False
+        for at in range(first, last + 1):
+            link, move = links[at], moves[at]
+            row[LENGTH_M] += share[at] * length_m[link]
+            if move >= 0:
+                row[turn[move]] += 1
+                row[BENDING] += abs(angle[move])
+                row[JUNCTIONS] += exits[link + 1] - exits[link] > 2
+            elif at < last:
+                row[GAPS] += 1
+            if link == 0:
+                continue
+            if not placed:
+                east, north, placed = ends[link, 0, 0], ends[link, 0, 1], True
+            row[CROW_M] = np.sqrt((ends[link, 3, 0] - east) ** 2 + (ends[link, 3, 1] - north) ** 2)
+            row[REACH_M] = max(row[REACH_M], row[CROW_M])
+            visit = (route << 32) + link
+            row[REVISITS] += visited[link & 1023] == visit
+            visited[link & 1023] = visit
+    return share, measures

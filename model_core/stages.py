@@ -1,0 +1,70 @@
+"""The three stages of DSETA §3.4. Each returns a new model, and leaves the one that it was given as it was."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from model_core.calendar import HOUR_S
+from model_core.course import Course
+from model_core.descent import descend
+from model_core.history import Segment, latest, replay_order, trip_count
+from model_core.models.base import Model
+from model_core.models.layers import Vocabulary
+from model_core.models.weights import clone, fork, new_model
+
+DISTILLATION = 0.5
+S = dict(members=2, epochs=3, batch=128, night=0.15, kd=0.5, hour=0.05)
+
+
+def initial(course: Course, kind: str, withheld: Sequence[Segment] = ()) -> Model:
+    """From nothing, on all the stored days."""
+    model = _admitting(new_model(kind, course.network, S["members"], seed=int(course.time)), course, course.segments)
+    passes = [course.segments] * S["epochs"]
+    descend(model, model, course.replay(passes, withheld, S["batch"]), sum(map(trip_count, passes)), 1, course.tick)
+    return model
+
+
+def hourly(course: Course, last: Model, isolated: bool = True) -> Model | None:
+    """§3.4.1 and §3.5.2: only the deep module moves, on the last hour's trips. None if there were none."""
+    trips = last_hour(course)
+    if trips.is_empty():
+        return None
+    model = fork(last) if isolated else clone(last)
+    lessons = course.lessons(trips, S["batch"], course.random())
+    pace = S["hour"] * min(1, len(trips) / S["batch"])  # a handful of trips is mostly noise
+    descend(model, model.deep if isolated else model, lessons, len(trips), pace, course.tick)
+    return model
+
+
+def nightly(course: Course, last_night: Model, distillation: float = DISTILLATION) -> Model:
+    """§3.4.2 and §3.5.1: replay the window, the coming weekday last, held close to last night's model."""
+    passes = replay_order(course.segments, course.calendar.day(course.time), course.settings.replay_days)
+    model = _admitting(clone(last_night), course, passes[0] + passes[1])
+    lessons = course.replay(passes, last_day(course), S["batch"])
+    descend(model, model, lessons, sum(map(trip_count, passes)), S["night"], course.tick, last_night, distillation)
+    return model
+
+
+def last_hour(course: Course) -> pl.DataFrame:
+    """The trips for an hourly update, less the held-out ones.
+
+    Early in a jam only the quick trips have arrived. So a trip waits until those that left with it have had twice
+    their usual time, and one that arrives sooner than that may count towards the next hour.
+    """
+    recent = [segment for segment in course.segments if segment.end >= course.time - HOUR_S and segment.trips]
+    if not recent:
+        return pl.DataFrame()
+    due = pl.col("depart") + pl.max_horizontal("duration_s", (2 * pl.col("link_sum_s")).clip(upper_bound=HOUR_S))
+    return course.trips(recent, recent).filter(due.is_between(course.time - HOUR_S, course.time, closed="right"))
+
+
+def last_day(course: Course) -> list[Segment]:
+    """The segments whose held-out trips tonight's model must not see. Tomorrow's will learn from them."""
+    return [segment for segment in latest(course.segments, 20_000) if segment.end > course.time - 24 * HOUR_S]
+
+
+def _admitting(model: Model, course: Course, segments: Sequence[Segment]) -> Model:
+    for module in model.modules():
+        if isinstance(module, Vocabulary):
+            module.admit(course.labels(segments))
+    return model

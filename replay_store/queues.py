@@ -1,0 +1,66 @@
+"""Durable queues: rows that wait for the clock or for the hour to close, and letters that wait to be sent."""
+
+import math
+
+import polars as pl
+
+from replay_store.shelves import Batch, Shelf, numbered
+from replay_store.store import Letter, Store
+
+
+class Rows:
+    """Frames with a `time` column, taken out in order of it."""
+
+    def __init__(self, shelf: Shelf[pl.DataFrame], taken_until: float = -math.inf) -> None:
+        self._shelf = shelf
+        # A frame stays on the shelf, whole, until its last row is taken.
+        self._frames = {name: frame.filter(pl.col("time") > taken_until) for name, frame in shelf.items()}
+        self._count = max(map(int, self._frames), default=0)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._frames.values()))
+
+    def earliest(self) -> float:
+        return min((frame["time"][0] for frame in self._frames.values()), default=math.inf)
+
+    def add(self, batch: Batch, rows: pl.DataFrame) -> None:
+        if len(rows):
+            self._count += 1
+            rows = rows if rows["time"].is_sorted() else rows.sort("time", maintain_order=True)
+            self._frames[numbered(self._count)] = rows
+            batch.put(self._shelf, numbered(self._count), rows)
+
+    def take(self, batch: Batch, until: float) -> list[pl.DataFrame]:
+        """The rows up to `until`, in the frames that they came in."""
+        taken = []
+        for name, frame in list(self._frames.items()):
+            due = int(frame["time"].to_numpy().searchsorted(until, "right"))
+            if due:
+                taken.append(frame[:due])
+                self._frames[name] = frame[due:]
+            if due == len(frame):
+                del self._frames[name]
+                batch.delete(self._shelf, name)
+        return taken
+
+
+class Outbox:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._letters = dict(store.outbox.items())
+        self._count = max(map(int, self._letters), default=0)
+
+    def letters(self) -> list[Letter]:
+        return list(self._letters.values())
+
+    def add(self, batch: Batch, letter: Letter) -> None:
+        self._count += 1
+        self._letters[numbered(self._count)] = letter
+        batch.put(self._store.outbox, numbered(self._count), letter)
+
+    def delivered(self, count: int) -> None:
+        if count:
+            with self._store.batch() as batch:
+                for name in list(self._letters)[:count]:
+                    del self._letters[name]
+                    batch.delete(self._store.outbox, name)

@@ -1,0 +1,80 @@
+"""Typed ranges of keys in one RocksDB, and the batch that writes to several of them at once."""
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import polars as pl
+from rocksdict import Rdict, WriteBatch
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Shelf(Generic[Value]):
+    db: Rdict
+    prefix: bytes
+    encode: Callable[[Value], bytes]
+    decode: Callable[[bytes], Value]
+
+    def key(self, name: str) -> bytes:
+        return self.prefix + name.encode()
+
+    def raw(self, name: str) -> bytes | None:
+        value: bytes | None = self.db.get(self.key(name))
+        return value
+
+    def get(self, name: str) -> Value | None:
+        raw = self.raw(name)
+        return None if raw is None else self.decode(raw)
+
+    def has(self, names: Sequence[str]) -> list[bool]:
+        return [value is not None for value in self.db.get([self.key(name) for name in names]) or ()]
+
+    def names(self) -> list[str]:
+        """In order."""
+        found = []
+        for key in self.db.keys(from_key=self.prefix):
+            if not (isinstance(key, bytes) and key.startswith(self.prefix)):
+                break
+            found.append(key.removeprefix(self.prefix).decode())
+        return found
+
+    def items(self) -> Iterator[tuple[str, Value]]:
+        return ((name, self.decode(self.db[self.key(name)])) for name in self.names())
+
+
+class Batch:
+    """Changes that are stored together or not at all."""
+
+    def __init__(self) -> None:
+        self.writes = WriteBatch(raw_mode=True)
+
+    def put(self, shelf: Shelf[Value], name: str, value: Value) -> None:
+        self.writes.put(shelf.key(name), shelf.encode(value))
+
+    def mark(self, shelf: Shelf[bytes], names: Sequence[str]) -> None:
+        """Put keys that need no value."""
+        for name in names:
+            self.writes.put(shelf.key(name), b"")
+
+    def delete(self, shelf: Shelf[Value], name: str) -> None:
+        self.writes.delete(shelf.key(name))
+
+
+def numbered(number: float) -> str:
+    """A name that sorts as its number does."""
+    return f"{int(number):012d}"
+
+
+def encode_frame(frame: pl.DataFrame) -> bytes:
+    return frame.rechunk().write_ipc(None).getvalue()
+
+
+def compress_frame(frame: pl.DataFrame) -> bytes:
+    return frame.rechunk().write_ipc(None, compression="zstd").getvalue()
+
+
+def decode_frame(data: bytes, columns: Sequence[str] | None = None) -> pl.DataFrame:
+    return pl.read_ipc(io.BytesIO(data), columns=None if columns is None else list(columns))

@@ -1,0 +1,147 @@
+"""The store: everything that a learner needs to go on from where it stopped."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import orjson
+import polars as pl
+from rocksdict import BlockBasedOptions, DBCompressionType, Options, Rdict, WriteOptions
+
+from model_core.errors import DsetaError, FormatError
+from model_core.history import Segment
+from model_core.messages import Alert, Update, Verdict
+from model_core.records import READINGS, Reject
+from replay_store.shelves import Batch, Shelf, compress_frame, decode_frame, encode_frame, numbered
+
+FORMAT = 1
+
+Letter = Update | Alert | Reject | Verdict
+_LETTERS: dict[str, type[Letter]] = {kind.__name__: kind for kind in (Update, Alert, Reject, Verdict)}
+
+
+class Store:
+    """One process at a time may open it. It is also the `History` that training reads, from any thread."""
+
+    def __init__(self, path: Path, durable: bool = True) -> None:
+        """Without `durable` it is scratch space: quicker, but not to be opened again after a crash."""
+        self.path = path
+        self._db = _open(path)
+        self._writing = WriteOptions()
+        self._writing.sync, self._writing.disable_wal = durable, not durable
+        db, frames = self._db, (encode_frame, decode_frame)
+
+        self.state: Shelf[Any] = Shelf(db, b"state/", orjson.dumps, orjson.loads)
+        self.blobs: Shelf[bytes] = Shelf(db, b"blob/", bytes, bytes)
+        self.waiting_trips = Shelf(db, b"waiting-trips/", *frames)  # taken in, but ahead of the clock
+        self.waiting_readings = Shelf(db, b"waiting-readings/", *frames)
+        self.open_trips = Shelf(db, b"open-trips/", *frames)  # of the open hour
+        self.open_readings = Shelf(db, b"open-readings/", *frames)
+        self.seen: Shelf[bytes] = Shelf(db, b"seen/", bytes, bytes)  # trip ids
+        self.slots: Shelf[bytes] = Shelf(db, b"slot/", bytes, bytes)  # the payloads that live traffic is rebuilt from
+        self.releases: Shelf[bytes] = Shelf(db, b"release/", bytes, bytes)
+        self.verdicts = Shelf(db, b"verdict/", msgspec.json.encode, msgspec.json.Decoder(Verdict).decode)
+        self.outbox = Shelf(db, b"outbox/", _encode_letter, _decode_letter)
+        self._index = Shelf(db, b"segment/", msgspec.json.encode, msgspec.json.Decoder(Segment).decode)
+        self._trips = Shelf(db, b"trips/", compress_frame, decode_frame)
+        self._readings = Shelf(db, b"readings/", compress_frame, decode_frame)
+        self._segments = dict(self._index.items())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def batch(self) -> Iterator[Batch]:
+        batch = Batch()
+        yield batch
+        try:
+            self._db.write(batch.writes, self._writing)
+        except Exception as error:  # rocksdict raises nothing more specific
+            raise DsetaError(f"{self.path}: could not write to the store: {error}") from error
+
+    def segments(self) -> list[Segment]:
+        """In order of their hours."""
+        return list(self._segments.values())
+
+    def trips(self, segment: Segment, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        data = self._trips.raw(_name(segment))
+        if data is None:
+            raise FormatError(f"{self.path}: the trips of segment {_name(segment)} are missing")
+        return decode_frame(data, columns)
+
+    def readings(self, segment: Segment) -> pl.DataFrame:
+        found = self._readings.get(_name(segment))
+        return READINGS.to_frame() if found is None else found
+
+    def add(self, batch: Batch, segment: Segment, trips: pl.DataFrame, readings: pl.DataFrame | None = None) -> None:
+        self._segments[_name(segment)] = segment
+        batch.put(self._index, _name(segment), segment)
+        if segment.trips:
+            batch.put(self._trips, _name(segment), trips)
+        if readings is not None and len(readings):
+            batch.put(self._readings, _name(segment), readings)
+
+    def rewrite(self, segment: Segment, trips: pl.DataFrame) -> None:
+        with self.batch() as batch:
+            self.add(batch, segment, trips)
+
+    def expire(self, batch: Batch, segments: Sequence[Segment]) -> None:
+        for segment in segments:
+            for trip_id in self.trips(segment, ["trip_id"])["trip_id"] if segment.trips else ():
+                batch.delete(self.seen, trip_id)
+            batch.delete(self._index, _name(segment))
+            batch.delete(self._trips, _name(segment))
+            batch.delete(self._readings, _name(segment))
+            del self._segments[_name(segment)]
+
+
+def _name(segment: Segment) -> str:
+    return f"{numbered(segment.end)}/{numbered(segment.day)}"
+
+
+def _open(path: Path) -> Rdict:
+    """The format is kept beside the database, so that a store of another format is refused untouched."""
+    marker = path / "FORMAT"
+    if not marker.exists():
+        path.mkdir(parents=True, exist_ok=True)
+        (path / "FORMAT.new").write_text(f"{FORMAT}\n")
+        (path / "FORMAT.new").replace(marker)
+    if (found := marker.read_text().strip()) != str(FORMAT):
+        raise FormatError(f"{path}: the store is in format {found}, and this version of dseta reads format {FORMAT}")
+    try:
+        return Rdict(str(path / "rocksdb"), _options())
+    except Exception as error:
+        hint = "another process has it open" if "lock" in str(error).lower() else error
+        raise DsetaError(f"{path}: could not open the store: {hint}") from error
+
+
+def _options() -> Options:
+    options, table = Options(raw_mode=True), BlockBasedOptions()
+    table.set_bloom_filter(10, False)  # nearly every trip id that is looked up is new
+    options.set_block_based_table_factory(table)
+    options.set_compression_type(DBCompressionType.none())  # the segments come compressed
+    # Large values go to files of their own, which compaction need not copy.
+    options.set_enable_blob_files(True)
+    options.set_min_blob_size(4096)
+    options.set_enable_blob_gc(True)
+    options.set_write_buffer_size(32 << 20)
+    options.set_keep_log_file_num(3)
+    options.set_max_log_file_size(4 << 20)
+    return options
+
+
+def _encode_letter(letter: Letter) -> bytes:
+    return msgspec.msgpack.encode((type(letter).__name__, letter))
+
+
+def _decode_letter(data: bytes) -> Letter:
+    kind, fields = msgspec.msgpack.decode(data)
+    return _LETTERS[kind](**fields)

@@ -1,0 +1,45 @@
+"""The open hour, and its closing into the segments of the days."""
+
+import math
+
+import polars as pl
+
+from model_core.calendar import Calendar
+from model_core.history import Segment
+from model_core.observation import beyond_any_jam
+from model_core.profile import Profile
+from replay_store.queues import Rows
+from replay_store.shelves import Batch
+from replay_store.store import Store
+
+TRUSTED_PROFILE_TRIPS = 100  # speed limits alone can be too far out to judge an hour by
+
+
+class OpenHour:
+    def __init__(self, store: Store, calendar: Calendar) -> None:
+        self._store, self._calendar = store, calendar
+        self._trips, self._readings = Rows(store.open_trips), Rows(store.open_readings)
+
+    def add(self, batch: Batch, trips: pl.DataFrame, readings: pl.DataFrame) -> None:
+        self._trips.add(batch, trips)
+        self._readings.add(batch, readings)
+
+    def close(self, batch: Batch, end: int, profile: Profile) -> tuple[pl.DataFrame | None, float | None]:
+        """Returns its trips, if any, and the ratio to the link-time sum if that has them quarantined."""
+        frames, parts = self._trips.take(batch, math.inf), self._readings.take(batch, math.inf)
+        if not frames and not parts:
+            return None, None
+        today = self._calendar.day(end - 1)
+        days, trips, ratio = {today: pl.DataFrame()}, None, None
+        if frames:
+            trips = pl.concat(frames)
+            ratio = beyond_any_jam(trips) if profile.trips[0] >= TRUSTED_PROFILE_TRIPS else None
+            # A late trip joins the day on which it arrived.
+            arrived = self._calendar.days(trips["depart"].to_numpy() + trips["duration_s"].to_numpy() - 1).clip(
+                max=today
+            )
+            days |= {day: trips.filter(arrived == day) for day in set(arrived.tolist())}
+        for day, part in sorted(days.items()):
+            readings = pl.concat(parts) if parts and day == today else None
+            self._store.add(batch, Segment(end, day, len(part), ratio is not None), part, readings)
+        return trips, ratio

@@ -1,0 +1,68 @@
+"""What the engine counts, and the error of what it served."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+from river import drift, stats, utils
+
+WINDOW_TRIPS = 2000
+DRIFT_TRIPS = 100  # to each value that the detector sees
+
+
+def _rolling() -> utils.Rolling:  # type: ignore[type-arg]
+    return utils.Rolling(stats.Mean, WINDOW_TRIPS)
+
+
+class LiveError:
+    """Means over the latest trips, each against the version that was live when it left."""
+
+    def __init__(self) -> None:
+        self._means: dict[str, utils.Rolling] = {}  # type: ignore[type-arg]
+        # Errors swing with the hour of the day, so only a rise that is large or that lasts is drift.
+        self._detector = drift.PageHinkley(min_instances=10, delta=0.04, threshold=0.3, alpha=1, mode="up")
+        self._unseen: list[float] = []
+
+    def means(self) -> dict[str, float]:
+        """mae_s, mape, coverage and link_sum_mae_s; in shadow mode, baseline_mae_s and baseline_difference_s too."""
+        return {name: mean.get() for name, mean in list(self._means.items())}
+
+    def add(self, scored: pl.DataFrame) -> bool:
+        """True if the error has drifted upwards."""
+        names = "duration_s", "eta_s", "p10_s", "p90_s", "scored_link_sum_s", "baseline_eta_s"
+        columns = np.array([scored[name].to_numpy() for name in names], np.float64)
+        actual, eta, p10, p90, link_sum, baseline = columns[:, ~np.isnan(columns[1])]
+        error = abs(eta - actual)
+        for name, values in {
+            "mae_s": error,
+            "mape": error / actual,
+            "coverage": (p10 <= actual) & (actual <= p90),
+            "link_sum_mae_s": abs(link_sum - actual),
+            "baseline_mae_s": abs(baseline - actual),
+            "baseline_difference_s": error - abs(baseline - actual),
+        }.items():
+            for value in values[~np.isnan(values)][-WINDOW_TRIPS:].tolist():
+                if name not in self._means:
+                    self._means[name] = _rolling()
+                self._means[name].update(value)
+
+        self._unseen += np.minimum(abs(np.log(eta / actual)), 1).tolist()
+        drifted = False
+        while len(self._unseen) >= DRIFT_TRIPS:
+            self._detector.update(sum(self._unseen[:DRIFT_TRIPS]) / DRIFT_TRIPS)
+            del self._unseen[:DRIFT_TRIPS]
+            drifted |= self._detector.drift_detected
+        return drifted
+
+
+@dataclass
+class Stats:
+    """Since this process started."""
+
+    # trips, readings, duplicate_trips, duplicate_readings, late_trips, unknown_route_links, unknown_link_readings
+    counts: Counter[str] = field(default_factory=Counter)
+    rejects: Counter[str] = field(default_factory=Counter)  # by the field at fault
+    alerts: Counter[str] = field(default_factory=Counter)  # by kind
+    rounds: Counter[tuple[str, bool]] = field(default_factory=Counter)  # by stage, and whether accepted
+    error: LiveError = field(default_factory=LiveError)

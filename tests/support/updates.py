@@ -1,0 +1,39 @@
+"""Real updates from a small run of the engine."""
+
+from datetime import datetime, time
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from zoneinfo import ZoneInfo
+
+from dseta.simulator import TINY, simulate
+from model_core.messages import Update
+from model_core.settings import LearningSettings
+from model_core.validation import events_of, network_of
+from replay_store.store import Store
+from streams.engine import Engine
+
+ZONE = ZoneInfo(TINY.zone)
+TEST_FROM = datetime.combine(TINY.test_from, time())
+SETTINGS = LearningSettings(train_from=TEST_FROM, model="wide-deep")
+
+
+@cache
+def tiny_city():
+    """The simulated city, its network and its events."""
+    city = simulate(TINY, seed=1)
+    network = network_of(city.network)
+    return city, network, events_of(network, ZONE, trips=city.trips, traffic=city.traffic)
+
+
+@cache
+def sample_updates():
+    """The updates from the first trained base to the morning after the next, and some queries."""
+    city, network, events = tiny_city()
+    with TemporaryDirectory() as folder, Store(Path(folder), durable=False) as store:
+        engine = Engine(network, ZONE, store, SETTINGS)
+        engine.ingest(events)
+        engine.run_until(TINY.time_of(TINY.test_day + 1, 10))
+        updates = [letter for letter in engine.outbox() if isinstance(letter, Update)]
+    first = next(at for at, update in enumerate(updates) if update.version.startswith("initial"))
+    return updates[first:], city.trips.tail(50).select("links", "driver_id", "vehicle_type").to_dicts()
