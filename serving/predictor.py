@@ -59,7 +59,7 @@ class Served:
         return replace(self, snapshot=self.snapshot.warmed(now), warm_slot=now // SLOT_S)
 
     def answer(self, queries: Sequence[Query]) -> list[Answer | Refusal]:
-        times, errors = self._times(queries)
+        times, errors = self.times(queries)
         version = self.snapshot.version
         answers: list[Answer | Refusal] = [
             {"eta_s": eta, "p10_s": p10, "p90_s": p90, "model_version": version} for eta, p10, p90 in times.tolist()
@@ -69,7 +69,7 @@ class Served:
         return answers
 
     def answer_table(self, queries: pa.Table) -> pa.Table:
-        times, errors = self._times(queries)
+        times, errors = self.times(queries)
         refused, faults = None, pa.nulls(len(times), _FAULT)
         versions = pa.repeat(self.snapshot.version, len(times))
         if errors:
@@ -80,7 +80,7 @@ class Served:
         eta, p10, p90 = (pa.array(column, pa.float64(), mask=refused) for column in times.T.astype(np.float64))
         return pa.table({"eta_s": eta, "p10_s": p10, "p90_s": p90, "model_version": versions, "error": faults})
 
-    def _times(self, queries: Sequence[Query] | pa.Table) -> tuple[Floats, Mapping[int, QueryError]]:
+    def times(self, queries: Sequence[Query] | pa.Table) -> tuple[Floats, Mapping[int, QueryError]]:
         """[queries, 3], where the rows of the bad queries mean nothing."""
         routes, errors = parse_queries(queries, self.snapshot.network, self.snapshot.zone, self.now())
         if len(routes) and not errors:
@@ -124,10 +124,12 @@ class Predictor:
 
     def predict(self, query: Query) -> Answer:
         """Raises QueryError, which names the field, for a bad query."""
-        (answer,) = self.served().answer([query])
-        if "error" in answer:
-            raise QueryError(**answer["error"])
-        return answer
+        served = self.served()
+        times, errors = served.times([query])
+        if errors:
+            raise errors[0]
+        eta, p10, p90 = times[0].tolist()
+        return {"eta_s": eta, "p10_s": p10, "p90_s": p90, "model_version": served.snapshot.version}
 
     @overload
     def predict_batch(self, queries: Sequence[Query]) -> list[Answer | Refusal]: ...

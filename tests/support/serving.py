@@ -80,6 +80,9 @@ def publish_damaged(cluster, update, fault):
     write(cluster, [(MANIFEST_KEY, manifest.encode())])
 
 
-def about(answers):
+def about(answers, rel=1e-4):
     """Batches of other sizes, and the cached link table, add up in another order."""
-    return [answer if "error" in answer else pytest.approx(answer, rel=1e-4) for answer in answers]
+    return [
+        {name: pytest.approx(value, rel=rel) if name.endswith("_s") else value for name, value in answer.items()}
+        for answer in answers
+    ]

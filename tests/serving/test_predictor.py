@@ -1,0 +1,126 @@
+import gc
+import subprocess
+import sys
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from model_core.snapshot import Snapshot
+
+import dseta
+from model_core.records import SLOT_S
+from serving.predictor import Served
+from tests.support.serving import about, eventually
+
+
+def test_importing_dseta_loads_nothing_heavy_and_a_subscriber_loads_neither_faust_nor_rocksdb():
+    program = """
+import sys, dseta
+assert not {"numpy", "pydantic", "torch"} & set(sys.modules)
+[getattr(dseta, name) for name in dir(dseta)]
+assert "torch" in sys.modules and not {"faust", "rocksdict", "granian"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_without_a_model_it_says_so():
+    assert not dseta.Predictor().ready
+    with pytest.raises(dseta.NotReadyError):
+        dseta.Predictor().predict({"links": [1]})
+
+
+def test_an_answer_has_an_interval_and_names_its_version(run):
+    answer = run.predictor().predict(run.queries[0])
+    assert 0 < answer["p10_s"] <= answer["eta_s"] <= answer["p90_s"]
+    assert answer["model_version"] == run.updates[-1].version
+
+
+def test_a_bad_query_raises_alone_and_gets_its_own_error_in_a_batch(run):
+    predictor, (first, second, *_) = run.predictor(), run.queries
+    wet = {**first, "rain_mm": -1}
+    with pytest.raises(dseta.QueryError, match=r"^rain_mm "):
+        predictor.predict(wet)
+    answers = predictor.predict_batch([wet, first, {}, second])
+    assert [answer["error"]["field"] for answer in answers[::2]] == ["rain_mm", "links"]
+    assert answers[1::2] == about([predictor.predict(first), predictor.predict(second)])
+    assert predictor.predict_batch([]) == []
+
+
+@pytest.mark.parametrize("bad", [[], [1, 3], [0, 1, 2, 3, 4]])
+def test_an_arrow_table_gets_the_same_answers_as_a_list(run, bad):
+    predictor = run.predictor()
+    queries = [{**query, "rain_mm": -1.0 if row in bad else 0.0} for row, query in enumerate(run.queries[:5])]
+    table = pa.Table.from_pylist(queries)
+    answers = predictor.predict_batch(table)
+    rows = [{name: value for name, value in row.items() if value is not None} for row in answers.to_pylist()]
+    assert rows == about(predictor.predict_batch(queries))
+    assert predictor.predict_batch(table[:0]).schema == answers.schema
+
+
+def test_a_model_file_answers_as_its_base_does_and_lives_in_the_present(run, tmp_path):
+    base, path = run.of_kind("base")[-1], tmp_path / "model.safetensors"
+    path.write_bytes(base.payload)
+    model = dseta.load(str(path))
+    assert model.predict_batch(run.queries) == about(run.predictor([base]).predict_batch(run.queries))
+    assert model.served().now() == pytest.approx(time.time(), abs=60)
+    path.write_bytes(base.payload[:-1])
+    with pytest.raises(dseta.FormatError, match=path.name):
+        dseta.load(path)
+
+
+def test_an_unusable_update_changes_nothing(run, monkeypatch):
+    first, *rest = run.updates
+    predictor = run.predictor([first])
+    before = predictor.predict_batch(run.queries)
+    with pytest.raises(dseta.FormatError):
+        predictor.apply([*rest, replace(rest[-1], payload=b"not safetensors")])
+    with monkeypatch.context() as patch:
+        patch.setattr(Snapshot, "predict", lambda _, routes: np.full((len(routes), 3), np.nan))
+        with pytest.raises(dseta.FormatError, match="not finite"):
+            predictor.apply(rest)
+    assert predictor.predict_batch(run.queries) == before
+
+
+def test_now_is_the_published_clock_plus_the_time_since(run):
+    predictor, query = run.predictor(), {"links": run.queries[0]["links"]}
+    age_s, snapshot = predictor.model_age_s, predictor.served().snapshot
+    predictor.switch(Served(snapshot, published_at=time.time() - 5 * 3600))
+    assert predictor.model_age_s == pytest.approx(age_s + 5 * 3600, abs=120)
+    later = predictor.predict({**query, "depart": predictor.served().now()})
+    assert [predictor.predict(query)] == about([later], rel=1e-3)
+
+
+def test_the_link_table_is_encoded_again_when_the_slot_turns(run, monkeypatch):
+    predictor, wall_time = run.predictor(), time.time
+    before, slot = predictor.predict_batch(run.queries), predictor.served().warm_slot
+    monkeypatch.setattr(time, "time", lambda: wall_time() + SLOT_S)
+    eventually(lambda: predictor.served().warm_slot > slot)
+    assert predictor.predict_batch(run.queries) == about(before)
+
+
+def test_through_500_swaps_under_load_each_batch_sees_one_version_and_old_ones_are_freed(run):
+    bases = run.of_kind("base")[-2:]
+    expected = {base.version: run.predictor([base]).predict_batch(run.queries) for base in bases}
+    predictor, snapshots = run.predictor(bases), []
+
+    def swap():
+        for number in range(500):
+            predictor.apply([bases[number % 2]])
+            snapshots.append(weakref.ref(predictor.served().snapshot))
+
+    seen = set()
+    with ThreadPoolExecutor() as pool:
+        swapping = pool.submit(swap)
+        while not swapping.done():
+            answers = predictor.predict_batch(run.queries)
+            seen.add(version := answers[0]["model_version"])
+            assert answers == about(expected[version])
+            time.sleep(0.005)
+        swapping.result()
+    gc.collect()
+    assert len(seen) == 2
+    assert sum(snapshot() is not None for snapshot in snapshots) <= 1

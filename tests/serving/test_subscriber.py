@@ -1,0 +1,99 @@
+import multiprocessing
+import queue
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+import dseta
+from serving.kafka import Cluster
+from serving.publisher import Publisher
+from tests.support.kafka import free_port
+from tests.support.serving import about, eventually, publish_damaged
+
+
+def test_a_subscriber_started_before_the_learner_and_one_started_later_agree(run, cluster):
+    swaps = queue.Queue()
+    with dseta.Subscriber(cluster.brokers, cluster.city, on_swap=swaps.put) as early:
+        with pytest.raises(dseta.NotReadyError, match=f"{cluster.city}.models"):
+            early.wait_until_ready(0.1)
+        publisher = Publisher(cluster)
+        publisher.publish(run.updates[:1])
+        assert swaps.get(timeout=60) == run.updates[0].version == early.version
+        publisher.publish(run.updates[1:])
+        with dseta.Subscriber(cluster.brokers, cluster.city) as late:
+            late.wait_until_ready()
+            expected = about(run.predictor().predict_batch(run.queries))
+            assert late.predict_batch(run.queries) == expected
+        eventually(lambda: early.predict_batch(run.queries) == expected)
+
+
+def test_no_request_fails_through_damage_and_a_rollback_and_every_worker_ends_on_v1(run, cluster, publisher):
+    first, second = run.of_kind("base")[-2:]
+    v1, rollback = replace(first, sequence=1), replace(first, sequence=6)
+    v2, v3, v4 = (replace(second, sequence=number) for number in (2, 3, 4))
+    publisher.publish([v1])
+    swaps = []
+
+    def note_and_fail(version):
+        swaps.append(version)
+        raise RuntimeError("the user's callback fails")
+
+    def misbehave():
+        publish_damaged(cluster, v2, "cut off")
+        publish_damaged(cluster, v3, "flipped bit")
+        publisher.publish([v4])
+        eventually(lambda: len(swaps) == 2)
+        publisher.publish([replace(v4, sequence=5, payload=b"whole, but no model"), rollback])
+        eventually(lambda: len(swaps) == 3)
+
+    with dseta.Subscriber(cluster.brokers, cluster.city, on_swap=note_and_fail) as worker, ThreadPoolExecutor() as pool:
+        worker.wait_until_ready()
+        faults = pool.submit(misbehave)
+        eventually(lambda: worker.predict(run.queries[0]) and faults.done())
+        faults.result()
+    with dseta.Subscriber(cluster.brokers, cluster.city) as new:
+        new.wait_until_ready()
+    assert swaps == [first.version, second.version, first.version]
+    assert worker.skipped_updates == 2
+    expected = about(run.predictor([first]).predict_batch(run.queries))
+    assert worker.predict_batch(run.queries) == expected
+    assert new.predict_batch(run.queries) == expected
+
+
+def test_while_the_broker_is_down_workers_serve_on_and_publishing_can_be_tried_again(run, broker, city, monkeypatch):
+    first, second = run.of_kind("base")[-2:]
+    monkeypatch.setattr("serving.publisher.DELIVERY_TIMEOUT_MS", 3000)
+    publisher = Publisher(Cluster(broker.address, city))
+    publisher.publish([first])
+    monkeypatch.undo()
+    with dseta.Subscriber(broker.address, city) as worker:
+        worker.wait_until_ready()
+        broker.stop(kill=False)
+        try:
+            with pytest.raises(dseta.BrokerError, match="cannot publish"):
+                publisher.publish([second])
+            assert worker.predict(run.queries[0])["model_version"] == first.version
+        finally:
+            broker.start()
+        publisher.publish([second])
+        eventually(lambda: worker.version == second.version)
+
+
+def test_a_missing_broker_is_an_error_at_once():
+    with pytest.raises(dseta.BrokerError, match="cannot be reached"):
+        dseta.Subscriber(f"127.0.0.1:{free_port()}")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_after_a_fork_it_says_what_to_do(cluster):
+    def in_child():
+        with pytest.raises(dseta.DsetaError, match="create it in the process that uses it"):
+            subscriber.predict({"links": [1]})
+        subscriber.close()
+
+    with dseta.Subscriber(cluster.brokers, cluster.city) as subscriber:
+        child = multiprocessing.get_context("fork").Process(target=in_child)
+        child.start()
+        child.join()
+    assert child.exitcode == 0
