@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, DateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
@@ -12,7 +12,7 @@ from dseta.report.result import Result
 from dseta.report.scores import Metrics
 from dseta.report.wording import LEARNING, MODELS
 from model_core.arrays import Array, Floats
-from model_core.calendar import HOUR_S
+from model_core.calendar import DAY_S, HOUR_S
 from model_core.metrics import absolute_errors_s
 
 MAX_STEPS = 130
@@ -41,14 +41,14 @@ def error_over_time(result: Result) -> Figure:
         level.plot(middles, by_step(theirs), ".-", color=COLOURS[name], label=MODELS[name], markersize=2)
         lead.plot(middles, by_step(ours - theirs), ".-", color=COLOURS[name], markersize=2)
     level.set_title(f"MAE in seconds, by {step_h} h of departures")
-    lead.set_title("The learning model's MAE minus each other's: below zero, it is ahead")
+    lead.set_title("The learning model's MAE minus each of the others: below zero, it is ahead")
     lead.axhline(0, color=OURS, linewidth=1)
     figure.legend(loc="outside upper right", ncols=6)
 
     _mark_events(events, result)
-    locator = AutoDateLocator(result.zone)  # type: ignore[no-untyped-call]
-    events.xaxis.set_major_locator(locator)
-    events.xaxis.set_major_formatter(ConciseDateFormatter(locator, result.zone, show_offset=False))  # type: ignore[no-untyped-call]
+    label = "%a %d %b" if edges[-1] - edges[0] > 3 * DAY_S else "%d %b %H:%M"
+    events.xaxis.set_major_locator(AutoDateLocator(result.zone, 3, 9))  # type: ignore[no-untyped-call]
+    events.xaxis.set_major_formatter(DateFormatter(label, result.zone))  # type: ignore[no-untyped-call]
     events.set_xlim(*_moments(edges[[0, -1]] + [-HOUR_S, HOUR_S]))
     return figure
 
@@ -97,13 +97,14 @@ def error_by_hour(metrics: Metrics) -> Figure:
 
 def calibration(result: Result) -> Figure:
     actual, eta = pl.col("duration_s"), pl.col("eta_s")
+    scale = eta.median() / eta / 60  # as if all trips of a group had the same ETA, in minutes
     groups = int(np.clip(len(result.trips) // 200, 1, 15))
     table = (
         result.trips.group_by(group=(eta.rank("ordinal").cast(pl.Int64) - 1) * groups // pl.len())
         .agg(
-            pl.col("eta_s", "p10_s", "p90_s", "duration_s").median() / 60,
-            low=actual.quantile(0.1) / 60,
-            high=actual.quantile(0.9) / 60,
+            (pl.col("eta_s", "p10_s", "p90_s", "duration_s") * scale).median(),
+            low=(actual * scale).quantile(0.1),
+            high=(actual * scale).quantile(0.9),
             early=(actual < pl.col("p10_s")).mean(),
             late=(actual > pl.col("p90_s")).mean(),
         )

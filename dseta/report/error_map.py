@@ -14,7 +14,7 @@ from model_core.records import Routes
 
 MAX_TRIPS = 200_000  # evenly sampled
 MAX_LINKS = 20_000  # the busiest
-PRIOR_TRIPS = 5  # a link starts with this many average trips, so that one bad trip does not paint it
+PRIOR_TRIPS = 15  # a link starts with this many average trips, so that one bad trip does not paint it
 HEAT = LinearSegmentedColormap.from_list("heat", ["#cdd9e5", "#f2c14e", ALARM, "#5c1030"])
 BIAS = LinearSegmentedColormap.from_list("bias", [ALARM, "#dcdfe4", OURS])
 
@@ -35,7 +35,7 @@ def error_map(result: Result) -> Figure | None:
 
     actual, error = trips.select("duration_s", error=pl.col("eta_s") - pl.col("duration_s")).to_numpy().T
     size, bias = 100 * by_link(abs(error)) / by_link(actual), 100 * by_link(error) / by_link(actual)
-    reach = max(np.quantile(abs(bias), 0.98), 1)
+    reach = max(np.quantile(abs(bias), 0.98), 5)
     panels = (
         ("Size of the error, % of travel time", size, HEAT, Normalize(*np.quantile(size, [0.05, 0.98]))),
         ("Bias, % of travel time: red where ETAs are too short", bias, BIAS, Normalize(-reach, reach)),

@@ -30,7 +30,7 @@ def draw_ends(side: int, route_links: int, inbound: Flags, rng: np.random.Genera
 def find_routes(
     streets: Streets, usable: Flags, origins: Ints, destinations: Ints, rng: np.random.Generator
 ) -> tuple[Ints, Ints]:
-    """Links and offsets: the way that looks quickest to each driver, among those that never head away from the goal."""
+    """Links and offsets: the way that looks quickest to each trip, among those that never head away from the goal."""
     link_at = np.zeros((len(BEARINGS), streets.side**2), np.int32)
     link_at[streets.heading, streets.tail] = np.arange(len(streets))
     cost_at = np.full(link_at.shape, np.inf, np.float32)
