@@ -120,7 +120,7 @@ class Engine:
         while not (job := self._next_job(newest or until)):
             state.now = self._past_silence(state.now, until)
             hour = self.calendar.hour_after(state.now)
-            stop = min(hour, until // STEP_S * STEP_S)
+            stop = min(hour, int(until // STEP_S) * STEP_S)
             if stop <= state.now:
                 return None
             if stop < min(hour, self._intake.earliest()):
@@ -190,7 +190,7 @@ class Engine:
 
     def _past_silence(self, now: float, until: float) -> float:
         """After a day without events every night has been learned, and the hours up to the next event need no closing."""
-        resume = min(until, self._intake.earliest()) // STEP_S * STEP_S - HOUR_S
+        resume = int(min(until, self._intake.earliest()) // STEP_S) * STEP_S - HOUR_S
         if resume <= now or now - self._state.heard_at <= DAY_S + 2 * HOUR_S:
             return now
         self._state.night = self.calendar.day(resume)
