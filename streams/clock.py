@@ -38,7 +38,9 @@ class Clock:
         self._settings = settings
         self._partitions: dict[str, _Partition] = {}
         self.now = NEVER if now is None else now
-        self._latest, self._latest_at = state["latest"] if state and state["latest"] else (NEVER, NEVER)
+        self._latest, self._latest_at = NEVER, NEVER  # the latest time of any partition, and the wall time it came at
+        if state and state["latest"]:
+            self._latest, self._latest_at = state["latest"]
         self._stored: dict[str, Any] = dict(state["partitions"]) if state else {}
 
     def state(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import typer
 
-from dseta.options import Brokers, City, Config, Timezone, TrafficFile, TripsFile
+from dseta.options import Brokers, City, Config, Timezone, TrafficFile, TripsFile, progress_bars
 
 app = typer.Typer()
 
@@ -24,9 +24,6 @@ def replay(
     config: Config = None,
 ) -> None:
     """Feed files to a city's topics in time order."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
     from dseta.settings import load_settings
     from model_core.errors import InputError
     from model_core.validation.times import seconds_of
@@ -50,7 +47,7 @@ def replay(
     if traffic:
         feeds["traffic"] = traffic_messages(traffic, zone, settings.layout, settings.stream.traffic_lag_s)
     cluster = Cluster(settings.brokers, settings.city, settings.kafka)
-    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)) as progress:
+    with progress_bars() as progress:
         sent = replaying.replay(cluster, feeds, progress, end, speed or math.inf)
     for kind, count in sent.items():
         typer.echo(f"{count} messages sent to {cluster.topic(kind)}")

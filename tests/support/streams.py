@@ -1,9 +1,15 @@
-"""Writing to and reading from a city's topics."""
+"""A city's topics, and stand-ins for the engine that let a test decide when training starts and ends."""
 
+import asyncio
 import json
-from contextlib import closing
+import threading
+from contextlib import closing, contextmanager
 
+import uvloop
 from confluent_kafka import TopicPartition
+
+from model_core.messages import Alert
+from streams.stats import Stats
 
 
 def send(cluster, name, values, partition=0):
@@ -20,3 +26,78 @@ def read_topic(cluster, name):
         start, end = consumer.get_watermark_offsets(TopicPartition(cluster.topic(name), 0), timeout=30)
         consumer.assign([TopicPartition(cluster.topic(name), 0, start)])
         return [message.value() for message in consumer.consume(end - start, 30)] if end > start else []
+
+
+class ScriptedEngine:
+    """Keeps what it is given in lists, and hands out the jobs that a test puts in `jobs`."""
+
+    def __init__(self):
+        self.now, self.position, self.stats = None, {}, Stats()
+        self.trip_ids, self.readings, self.late = [], 0, 0
+        self.letters, self.jobs, self.finished = [], [], []
+        self.newest, self.furthest, self._out = None, 0, None
+
+    def ingest(self, events, position):
+        self.trip_ids += events.trips["trip_id"].to_list()
+        self.readings += len(events.readings)
+        for rows in (events.trips, events.readings):
+            self.late += (rows["time"] <= (self.now or 0)).sum()
+            self.furthest = max(self.furthest, rows["time"].max() or 0)
+        self.letters += events.rejects
+        self.position = json.loads(json.dumps(position))
+
+    def advance(self, until, newest):
+        self.newest = newest
+        if self.jobs and not self._out and self.jobs[0].time <= until:
+            self._out = self.jobs.pop(0)
+            self.now = max(self.now or 0, self._out.time)
+            return self._out
+        self.now = until
+        return None
+
+    def finish(self, job, outcome):
+        self.finished.append((outcome, self.now))
+        self._out = None
+
+    def alert(self, kind, message):
+        self.letters.append(Alert(self.now or 0, kind, message))
+
+    def outbox(self):
+        return list(self.letters)
+
+    def delivered(self, count):
+        del self.letters[:count]
+
+
+class ScriptedJob:
+    """Runs until the test sets `done`, or unless it is `deaf`, until it is cancelled."""
+
+    def __init__(self, time, timeout_s=None, deaf=False):
+        self.time, self.timeout_s, self.deaf = time, timeout_s, deaf
+        self.started, self.done = threading.Event(), threading.Event()
+
+    def run(self):
+        self.started.set()
+        self.done.wait()
+        return "trained"
+
+    def cancel(self):
+        if not self.deaf:
+            self.done.set()
+
+
+@contextmanager
+def in_background(main):
+    """Runs a coroutine on a loop of its own for the block, and then cancels it, as SIGTERM would. Gives its task."""
+    loop = uvloop.new_event_loop()
+    task = loop.create_task(main)
+    thread = threading.Thread(target=loop.run_until_complete, args=[asyncio.wait([task])])
+    thread.start()
+    try:
+        yield task
+    finally:
+        failed = task.done()
+        loop.call_soon_threadsafe(task.cancel)
+        thread.join()
+        loop.close()
+    assert failed or task.cancelled(), task.exception()

@@ -1,0 +1,73 @@
+"""`dseta run`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dseta.options import Brokers, City, Config, Host, ModelKind, NetworkFile, Port, Timezone, TrafficFile
+
+app = typer.Typer()
+
+
+@app.command()
+def run(
+    network: NetworkFile,
+    store: Annotated[Path, typer.Option(file_okay=False, help="The folder that keeps the learner's state.")],
+    timezone: Timezone = None,
+    brokers: Brokers = None,
+    city: City = None,
+    port: Port = None,
+    host: Host = None,
+    trips: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="Past trips to start from.")] = None,
+    traffic: TrafficFile = None,
+    train_from: Annotated[str | None, typer.Option(help="Until this date or time, only store events.")] = None,
+    model: ModelKind = None,
+    config: Config = None,
+) -> None:
+    """Learn from a city's topics and publish models. Without brokers, take events and answer queries over HTTP."""
+    from contextlib import ExitStack, closing
+
+    from dseta.settings import load_settings
+
+    settings = load_settings(
+        config,
+        timezone=timezone,
+        brokers=brokers,
+        city=city,
+        http={"host": host, "port": port},
+        learning={"train_from": train_from, "model": model},
+    )
+    zone, stream, layout = settings.zone, settings.stream, settings.layout
+
+    from serving.kafka import Cluster
+
+    cluster = Cluster(settings.brokers, settings.city, settings.kafka) if settings.brokers else None
+    if cluster:
+        cluster.ensure_topics("trips", "traffic", "rejected", "alerts", "models")
+
+    from replay_store.store import Store
+    from serving.http import run_until_signalled
+    from streams.clock import set_aside
+    from streams.decoding import Decoder
+    from streams.engine import Engine
+    from streams.lease import Lease
+    from streams.readers import read_events, read_network
+    from streams.service import learn_from_http, learn_from_kafka
+
+    links = read_network(network)
+    with ExitStack() as stack:
+        opened = stack.enter_context(Store(store))
+        if cluster:
+            lease = stack.enter_context(closing(Lease(cluster, store)))
+            lease.acquire()
+        engine = Engine(links, zone, opened, settings.learning)
+        if trips or traffic:
+            engine.learn_history(
+                set_aside(read_events(engine.network, zone, trips, traffic, stream.traffic_lag_s, layout))
+            )
+        decoder = Decoder(engine.network, zone, stream.traffic_lag_s, layout)
+        if cluster:
+            run_until_signalled(learn_from_kafka(engine, decoder, cluster, lease, stream, settings.http))
+        else:
+            run_until_signalled(learn_from_http(engine, decoder, store, stream, settings.http))
