@@ -2,17 +2,19 @@
 
 import asyncio
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgspec
 import orjson
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
+from model_core.queries import FOREIGN_ROUTES
 from serving.answers import Answer, Readiness, Refusal
 from serving.http import Handlers, Response, error_response, json_response
 from serving.metrics import ModelMetrics
 from serving.openapi import openapi_document
-from serving.predictor import Predictor
+from serving.predictor import Predictor, Served
 
 MAX_BATCH = 10_000
 MAX_QUERY_BYTES = 2**20
@@ -61,6 +63,7 @@ class _Etas:
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
+        self._matching = ThreadPoolExecutor(1, "dseta-match")
         self._queries: list[Any] = []
         self._waiters: list[asyncio.Future[Answer | Refusal]] = []
 
@@ -75,13 +78,23 @@ class _Etas:
             query = orjson.loads(body)
         except (orjson.JSONDecodeError, msgspec.DecodeError, RecursionError) as error:
             return error_response(400, f"the body is not JSON: {error}")
+        if _needs_matching(query):
+            (answer,) = await self._match(self._predictor.served(), [query])
+        else:
+            answer = await self._join_turn(query)
+        return json_response(answer, 422 if "error" in answer else 200)
+
+    def _match(self, served: Served, queries: list[Any]) -> asyncio.Future[list[Answer | Refusal]]:
+        """Off the loop, since the first route to be matched has an index of the whole map built."""
+        return asyncio.get_running_loop().run_in_executor(self._matching, served.answer, queries)
+
+    def _join_turn(self, query: Any) -> asyncio.Future[Answer | Refusal]:
         loop = asyncio.get_running_loop()
         if not self._waiters:
             loop.call_soon(self._answer_waiting)
         self._queries.append(query)
-        self._waiters.append(waiter := loop.create_future())
-        answer = await waiter
-        return json_response(answer, 422 if "error" in answer else 200)
+        self._waiters.append(loop.create_future())
+        return self._waiters[-1]
 
     def _answer_waiting(self) -> None:
         queries, waiters = self._queries, self._waiters
@@ -105,8 +118,13 @@ class _Etas:
         for part in _slices(queries):
             if answers:
                 await asyncio.sleep(0)  # let other requests in
-            answers += served.answer([orjson.loads(memoryview(query)) for query in part])
+            parsed = [orjson.loads(memoryview(query)) for query in part]
+            answers += await self._match(served, parsed) if any(map(_needs_matching, parsed)) else served.answer(parsed)
         return json_response(answers)
+
+
+def _needs_matching(query: object) -> bool:
+    return isinstance(query, dict) and query.get("links") is None and any(name in query for name in FOREIGN_ROUTES)
 
 
 def _slices(queries: list[msgspec.Raw]) -> Iterator[list[msgspec.Raw]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from model_core.queries import FOREIGN_ROUTES
 from model_core.records import LABELS, NUMBERS
 from model_core.validation.ids import MAX_ID_BYTES
 from model_core.validation.numbers import RANGES
@@ -66,9 +67,12 @@ def _query_schema() -> Schema:
     depart = "ISO 8601, or epoch seconds or milliseconds. No offset means the city's zone. By default, now."
     return {
         "type": "object",
-        "required": ["links"],
+        "anyOf": [{"required": [route]} for route in ("links", *FOREIGN_ROUTES)],
         "properties": {
             "links": {"type": "array", "items": name, "minItems": 1, "maxItems": MAX_ROUTE_LINKS},
+            "osm_nodes": {"type": "array", "items": {"type": "integer"}, "minItems": 2},
+            "geojson": {"type": "object", "description": "A LineString, or a Feature that holds one."},
+            "polyline": {"type": "string", "description": "An encoded polyline, of precision 5 or 6."},
             "depart": {"type": ["string", "number"], "description": depart},
             **dict.fromkeys(LABELS, name),
             **{key: {"type": "number", "minimum": RANGES[key][0], "maximum": RANGES[key][1]} for key in NUMBERS},

@@ -10,13 +10,13 @@ from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
-from model_core.snapshot import Snapshot
 
 from model_core.arrays import Floats
 from model_core.errors import DsetaError, FormatError
 from model_core.messages import Update
 from model_core.queries import QueryError, parse_queries
 from model_core.records import LABELS, NUMBERS, SLOT_S, Routes
+from model_core.snapshot import Snapshot
 from serving.answers import Answer, Fault, Refusal
 
 Query = Mapping[str, Any]
@@ -167,7 +167,10 @@ class Predictor:
     def switch(self, served: Served) -> None:
         """Warms it, which is slow, and then serves it."""
         with self._switching:
-            self._served = served.warmed()
+            served = served.warmed()
+            # The first query would otherwise wait for the index of link ids and for kernels to compile.
+            served.answer([{"links": [served.snapshot.network.links["link_id"][-1]]}])
+            self._served = served
 
 
 def load(path: str | os.PathLike[str]) -> Predictor:

@@ -52,4 +52,4 @@ class HttpSettings(Section):
     port: int = Field(8000, ge=1, le=65535)
     token: SecretStr | None = Field(None, min_length=1)  # a bearer token that every POST must then carry
     open_queries: bool = False  # with a token, ask for it only where events are taken
-    max_pending: int = Field(1024, ge=1)  # requests in progress; further ones get a 503
+    max_pending: int = Field(2048, ge=1)  # requests in progress; further ones get a 503

@@ -1,5 +1,8 @@
 """An inference worker: a subscriber behind the HTTP API."""
 
+import gc
+import sys
+
 from prometheus_client import CollectorRegistry
 
 from serving.api import eta_handlers
@@ -12,6 +15,8 @@ from serving.subscriber import Subscriber
 
 def run_worker(cluster: Cluster, settings: HttpSettings) -> None:
     """Returns after SIGTERM or SIGINT."""
+    gc.freeze()  # or each full collection walks all that torch imported, while requests wait
+    sys.setswitchinterval(0.0005)  # the thread that builds a model would keep the GIL for 5 ms at a time
     with Subscriber(cluster.brokers, cluster.city, kafka=cluster.settings, threads=1) as subscriber:
         registry = CollectorRegistry()
         registry.register(SubscriberMetrics(subscriber))

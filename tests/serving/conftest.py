@@ -4,7 +4,9 @@ import pytest
 
 from model_core.messages import Update
 from serving.kafka import Cluster
+from serving.predictor import Predictor
 from serving.publisher import Publisher
+from tests.support.updates import sample_updates
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,6 @@ class Run:
         return [update for update in self.updates if update.kind == kind]
 
     def predictor(self, updates=None):
-        from serving.predictor import Predictor
-
         predictor = Predictor()
         predictor.apply(self.updates if updates is None else updates)
         return predictor
@@ -27,8 +27,6 @@ class Run:
 
 @pytest.fixture(scope="session")
 def run():
-    from tests.support.updates import sample_updates
-
     updates, queries = sample_updates()
     return Run(updates, [{**query, "depart": updates[-1].clock + 1} for query in queries[:20]])
 

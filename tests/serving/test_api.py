@@ -4,8 +4,10 @@ import math
 import random
 
 import pytest
+import shapely
 from prometheus_client import CollectorRegistry
 
+from model_core.queries import FOREIGN_ROUTES
 from serving.api import MAX_BATCH, MAX_QUERY_BYTES, eta_handlers
 from serving.http import App
 from serving.predictor import Predictor, Served
@@ -68,6 +70,15 @@ def test_a_large_batch_lets_other_work_in_and_still_sees_one_version(run):
 
     asyncio.run(both())
     assert order == ["swap", {first.version}]
+
+
+def test_a_route_given_as_a_shape_is_answered_alone_and_in_a_batch(run, port):
+    predictor = run.predictor()
+    line = shapely.from_wkb(predictor.served().snapshot.network.links["geometry"][-1])
+    query = {"geojson": json.loads(shapely.to_geojson(line)), "depart": run.queries[0]["depart"]}
+    expected = about([predictor.predict(query), predictor.predict(run.queries[0])])
+    assert call(port, "/v1/eta", query) == (200, expected[0])
+    assert call(port, "/v1/eta", [query, run.queries[0]]) == (200, expected)
 
 
 def test_without_a_model_the_server_is_alive_but_not_ready():
@@ -148,4 +159,5 @@ def test_the_openapi_document_describes_the_server(run, port):
     for name, rule in schemas["Query"]["properties"].items():
         beyond = rule["maximum"] + 1 if "maximum" in rule else "x" * (rule.get("maxLength", 0) + 1)
         beyond = query["links"][:1] * (rule["maxItems"] + 1) if name == "links" else beyond
-        assert call(port, "/v1/eta", {**query, name: beyond})[1]["error"]["field"] == name
+        rest = {} if name in FOREIGN_ROUTES else query
+        assert call(port, "/v1/eta", {**rest, name: beyond})[1]["error"]["field"] == name

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pytest
-from model_core.snapshot import Snapshot
 
 import dseta
 from model_core.records import SLOT_S
+from model_core.snapshot import Snapshot
 from serving.predictor import Served
 from tests.support.serving import about, eventually
 
