@@ -39,15 +39,16 @@ class Course:
 
     def trips(self, segments: Sequence[Segment], withheld: Collection[Segment] = ()) -> pl.DataFrame:
         """The segments' trips, less the held-out ones of those in `withheld`."""
-        frames = [(segment, self.history.trips(segment)) for segment in segments if segment.trips]
-        return pl.concat(
-            [trips.filter(~held_out(trips)) if segment in withheld else trips for segment, trips in frames]
-        )
+        whole = [self.history.trips(segment) for segment in segments if segment.trips and segment not in withheld]
+        if parts := [self.history.trips(segment) for segment in segments if segment.trips and segment in withheld]:
+            trips = pl.concat(parts, rechunk=True)
+            whole.append(trips.filter(~held_out(trips)))
+        return pl.concat(whole, rechunk=True)
 
     def exam(self, trips: int) -> pl.DataFrame:
         """The held-out ones among this many of the latest trips."""
-        frames = (self.history.trips(segment) for segment in latest(self.segments, trips) if segment.trips)
-        return pl.concat([frame.filter(held_out(frame)) for frame in frames])
+        recent = self.trips(latest(self.segments, trips))
+        return recent.filter(held_out(recent))
 
     def labels(self, segments: Sequence[Segment]) -> Ints:
         """The keys of the drivers, vehicle types and kinds of weather that occur."""
@@ -77,7 +78,7 @@ class Course:
 
 
 def held_out(trips: pl.DataFrame) -> pl.Series:
-    return pl.Series([zlib.crc32(name.encode()) % HELD_OUT_ONE_IN == 0 for name in trips["trip_id"]], dtype=pl.Boolean)
+    return pl.Series([zlib.crc32(name.encode()) % HELD_OUT_ONE_IN == 0 for name in trips["trip_id"].to_list()], dtype=pl.Boolean)
 
 
 def trip_weights(link_sum_s: Floats) -> Floats:

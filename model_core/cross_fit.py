@@ -17,7 +17,7 @@ from model_core.traffic import Traffic
 
 FOLDS = 8
 FEED_DAYS = 28
-PROFILE_TRIPS = 100_000
+PROFILE_TRIPS = 60_000
 
 
 def fit_profile(network: Network, calendar: Calendar, history: History, segments: Sequence[Segment]) -> Profile:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from model_core.calibration import TAIL
 from model_core.models.base import Model
 from model_core.models.batch import LinkBatch, RouteBatch
 from model_core.models.layers import Table
@@ -27,18 +28,23 @@ def huber(guess: Tensor, target: Tensor) -> Tensor:
     return functional.huber_loss(guess, target.expand_as(guess), reduction="none", delta=T["delta"]) / T["delta"]
 
 
+def interval_loss(output: Tensor, target: Tensor) -> Tensor:
+    """The pinball loss of p10 and p90, around an eta that it leaves alone."""
+    eta, below, above = output.unbind(2)
+    miss = target - eta.detach()
+    return 0.5 * (TAIL * (below + above) + (miss - above).relu() + (-miss - below).relu())
+
+
 def loss_of(model: Model, lesson: Lesson, teacher: Model | None, distillation: float) -> Tensor:
     """Equations 5 and 6 of DSETA, and the pinball loss of the interval. Each member answers for itself."""
-    eta, below, above = model(lesson.links, lesson.routes).unbind(2)
-    target = lesson.duration_s.log()
+    output, target = model(lesson.links, lesson.routes), lesson.duration_s.log()
+    eta = output[..., 0]
     loss = huber(eta, target)
     if teacher is not None:
         with torch.no_grad():
             taught = teacher(lesson.links, lesson.routes)[..., 0]
         loss = loss + distillation * huber(eta, taught)
-    miss = target - eta.detach()
-    interval = 0.1 * (below + above) + (miss - above).relu() + (-miss - below).relu()
-    return (lesson.weight * loss + 0.5 * interval).sum()
+    return (lesson.weight * loss + interval_loss(output, target)).sum()
 
 
 class RowAdagrad:

@@ -20,6 +20,7 @@ class Places:
     middle: Floats  # [links, 2] metres
     area: Ints
     district: Ints
+    heading: Ints  # east, north, west or south
     exits: Ints  # ways on from the link's end, up to 4
     attributes: Floats  # [links, ATTRIBUTES], each of about unit size
 
@@ -29,6 +30,7 @@ def places(network: Network) -> Places:
     start, end = network.ends[:, 0], network.ends[:, 3]
     middle = (start + end) / 2
     span = np.hypot(*(end - start).T)
+    heading = np.rint(np.arctan2(*(end - start).T[::-1]) / (np.pi / 2)).astype(np.int32) % 4
     exits = np.minimum(np.diff(line_graph(network).offsets), 4)
     entries = np.minimum(np.bincount(network.nodes[1])[network.nodes[1]], 4)
     attributes = np.column_stack(
@@ -43,7 +45,7 @@ def places(network: Network) -> Places:
             entries - 2,
         ]
     )
-    return Places(middle, cells(middle, AREA_M), cells(middle, DISTRICT_M), exits, attributes.astype(np.float32))
+    return Places(middle, cells(middle, AREA_M), cells(middle, DISTRICT_M), heading, exits, attributes.astype(np.float32))
 
 
 def cells(points: Floats, size_m: float) -> Ints:

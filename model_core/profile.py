@@ -22,7 +22,7 @@ class Profile:
     feed: Floats  # [links, KNOTS]
     feed_curve: Floats  # [WEEK_SLOTS]
     # How trips differ from that.
-    correction: Floats  # [links]
+    correction: Floats  # [links, KNOTS]
     delay_s: Floats  # [links] at the link's end
     trip_curve: Floats  # [WEEK_SLOTS]
     overhead_s: Floats  # for each kind of turn, and last for the trip itself
@@ -34,10 +34,10 @@ class Profile:
         return cls(
             feed=np.zeros((len(network), KNOTS.shape[1]), np.float32),
             feed_curve=np.full(WEEK_SLOTS, 0.45, np.float32),
-            correction=np.zeros(len(network), np.float32),
+            correction=np.zeros((len(network), KNOTS.shape[1]), np.float32),
             delay_s=np.zeros(len(network), np.float32),
             trip_curve=np.zeros(WEEK_SLOTS, np.float32),
-            overhead_s=np.array([0, 5, 3, 15, 10], np.float32),
+            overhead_s=np.array([0.3, 4, 3, 12, 20], np.float32),
             trips=np.zeros(1, np.int64),
         )
 
@@ -54,11 +54,12 @@ class Profile:
 
     def feed_pace(self, network: Network, links: Ints, week_slots: Ints) -> Floats:
         """What a reading of each link at each time is expected to say."""
-        return _feed_pace(links, week_slots, network.free_pace, self.feed, KNOTS, self.feed_curve)
+        usual = network.free_pace[links] + self.feed_curve[week_slots]
+        return np.asarray(usual + _between_knots(self.feed, links, KNOTS, week_slots))
 
     def trip_pace(self, network: Network, links: Ints, week_slots: Ints, feed_pace: Floats) -> Floats:
         """How slowly a trip usually covers each link, with the wait at its end."""
-        pace = np.exp(feed_pace + self.correction[links]) + self.delay_s[links] / network.length_m[links]
+        pace = np.exp(feed_pace + _between_knots(self.correction, links, KNOTS, week_slots)) + self.delay_s[links] / network.length_m[links]
         return np.asarray(np.log(pace) + self.trip_curve[week_slots])
 
     def route_overhead_s(self, measures: Floats) -> Floats:
@@ -66,11 +67,9 @@ class Profile:
 
 
 @kernel
-def _feed_pace(links: Ints, week_slots: Ints, free: Floats, feed: Floats, knots: Floats, curve: Floats) -> Floats:
-    pace = np.empty(len(links), np.float32)
+def _between_knots(table: Floats, links: Ints, knots: Floats, week_slots: Ints) -> Floats:
+    values = np.zeros(len(links), np.float32)
     for i, link in enumerate(links):
-        total = free[link] + curve[week_slots[i]]
-        for knot in range(feed.shape[1]):
-            total += feed[link, knot] * knots[week_slots[i], knot]
-        pace[i] = total
-    return pace
+        for knot in range(table.shape[1]):
+            values[i] += table[link, knot] * knots[week_slots[i], knot]
+    return values

@@ -1,12 +1,11 @@
 """Fitting the weekly profile: first to the traffic feed, if there is one, and then to trips."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
-from scipy import optimize, sparse
+from scipy import sparse
 
 from model_core.arrays import Floats, Ints, kernel
 from model_core.calendar import WEEK_SLOTS, Calendar
@@ -14,14 +13,13 @@ from model_core.network import Network, pace_of
 from model_core.places import cells, places
 from model_core.profile import Profile
 from model_core.records import SLOT_S, Routes
+from model_core.ridge import Term, solve
 from model_core.route_shape import TURNS, shape_of
 from model_core.week import CURVES, KNOTS
 
 # Weights, in readings, of the belief that a link is like its class and that a knot is like its link.
 LINK_PRIOR, KNOT_PRIOR = 2.0, 12.0
-TRIP_NOISE = 0.18  # of the logarithm of a duration
-ITERATIONS = 60
-SD = dict(cls=0.3, d=0.06, a=0.06, ac=0.18, f=0.1, link=0.38, delay=0.5, ld=0.45, wn=0.45, wa=0.15, w0=0.7, o=1.0)
+WAIT_S = 0.7  # at the end of a link, before any trip is seen
 
 
 def reading_weights(flow: Floats) -> Floats:
@@ -67,105 +65,44 @@ def fit_feed(network: Network, calendar: Calendar, readings: Iterable[pl.DataFra
 
 
 def fit_trips(profile: Profile, network: Network, calendar: Calendar, routes: Routes, duration_s: Floats) -> Profile:
-    """A robust ridge regression of log durations. Each link's correction is shared with similar links nearby."""
-    if not len(routes):
-        return profile
+    """A robust ridge regression of log durations. What one link shows is shared with similar links and times."""
     shape, week_slots = shape_of(routes, network), calendar.week_slots(routes.depart)
-    used, columns = np.unique(routes.links, return_inverse=True)
     pace = profile.feed_pace(network, routes.links, np.repeat(week_slots, np.diff(routes.offsets)))
 
     def by_link(values: Floats) -> sparse.csr_array:
-        return sparse.csr_array(
-            (values, columns.astype(np.int32), routes.offsets.astype(np.int32)), (len(routes), len(used))
-        )
+        return sparse.csr_array((values, routes.links, routes.offsets.astype(np.int32)), (len(routes), len(network)))
 
-    # A trip's seconds are driving, waiting at the end of each link, and overhead. Each is a sum of log-normal terms.
-    where, each = places(network), np.arange(len(network))
-    driving = _Term.of(
+    where, each, road = places(network), np.arange(len(network)), network.road_class
+    area_road, district_road = where.area * 16 + road, where.district * 16 + road
+    # A trip's seconds are driving, waiting at the end of each link, and overhead. Beside each grouping of links
+    # stands how widely the logarithms of its groups are expected to differ.
+    driving = Term.of(
         by_link(np.exp(pace) * network.length_m[routes.links] * shape.share),
-        used,
-        (_road_kinds(network), SD["cls"]),
-        (where.district, SD["d"]),
-        (where.area, SD["a"]),
-        (where.area * 16 + network.road_class, SD["ac"]),
-        (cells(where.middle, 150), SD["f"]),
-        (each, SD["link"]),
+        always=[
+            (_road_kinds(network), 0.3),
+            (where.district, 0.06),
+            (where.area, 0.06),
+            (area_road, 0.18),
+            (area_road * 4 + where.heading, 0.12),
+            (cells(where.middle, 150), 0.1),
+            (each, 0.35),
+        ],
+        knots=KNOTS[week_slots],
+        at_each_knot=[(road, 0.1), (where.district, 0.05), (area_road, 0.1), (district_road * 4 + where.heading, 0.1), (each, 0.15)],
     )
-    waiting = _Term.of(
-        by_link(shape.share * np.float32(SD["w0"])),
-        used,
-        (each * 0, 1.0),
-        (network.road_class * 5 + where.exits, SD["delay"]),
-        (where.area, SD["wa"]),
-        (network.nodes[1], SD["wn"]),
-        (each, SD["ld"]),
-    )
+    waiting = Term.of(by_link(shape.share * np.float32(WAIT_S)), [(0 * each, 1.0), (road * 5 + where.exits, 0.5), (where.area, 0.2)])
     counts = np.column_stack([shape.measures[:, :TURNS], np.ones(len(routes), np.float32)])
-    usual_s, kinds = profile.overhead_s + 0.3, np.arange(TURNS + 1)
-    overhead = _Term.of(sparse.csr_array(counts * usual_s), kinds, (kinds, SD["o"]))
-    terms = [driving, waiting, overhead]
+    overhead = Term.of(sparse.csr_array(counts * profile.overhead_s), [(np.arange(TURNS + 1), 1.0)])
 
-    *effects, curve = _solve(terms, week_slots, np.log(duration_s))
-    correction, waits, overheads = (term.groups @ effect for term, effect in zip(terms, effects, strict=True))
-    trip_curve = (CURVES @ curve).astype(np.float32)
+    (correction, waits, overheads), curve = solve([driving, waiting, overhead], CURVES, week_slots, np.log(duration_s))
     return replace(
         profile,
-        correction=correction.astype(np.float32),
-        delay_s=(SD["w0"] * np.exp(waits)).astype(np.float32),
-        trip_curve=trip_curve,
-        overhead_s=(usual_s * np.exp(overheads + trip_curve[week_slots].mean())).astype(np.float32),
+        correction=correction,
+        delay_s=WAIT_S * np.exp(waits[:, 0]),
+        trip_curve=curve,
+        overhead_s=profile.overhead_s * np.exp(overheads[:, 0] + curve[week_slots].mean()),
         trips=np.array([len(routes)]),
     )
-
-
-@dataclass(frozen=True)
-class _Term:
-    """Adds `seconds @ exp(sharing @ effects)` to each trip, where each effect is a standard normal a priori."""
-
-    seconds: sparse.csr_array  # [trips, used items]
-    groups: sparse.csr_array  # [all items, effects]
-    sharing: sparse.csr_array  # [used items, effects]
-
-    @classmethod
-    def of(cls, seconds: sparse.csr_array, used: Ints, *groupings: tuple[Ints, float]) -> Self:
-        """Each grouping gives every item's group, and how widely the logarithms of such groups differ."""
-        blocks = []
-        for group, spread in groupings:
-            block = sparse.csr_array((np.full(len(group), spread), group, np.arange(len(group) + 1)))
-            blocks.append(block[:, np.unique(group[used])])
-        groups = sparse.hstack(blocks, format="csr")
-        return cls(seconds, groups, groups[used])
-
-
-def _solve(terms: list[_Term], week_slots: Ints, target: Floats) -> list[Floats]:
-    """The likeliest effects of each term, and last the coefficients of the weekly curve."""
-    parts = np.cumsum([term.sharing.shape[1] for term in terms])
-    # Scaling each unknown by its curvature lets rare links and whole classes converge together.
-    sample = slice(None, None, len(target) // 10_000 + 1)
-    per_trip = 1 / sum(term.seconds[sample].sum(axis=1) for term in terms)[:, None]
-    curvature = [
-        ((term.seconds[sample] * per_trip) @ term.sharing).power(2).sum(axis=0) * sample.step for term in terms
-    ]
-    curvature.append(np.bincount(week_slots, minlength=WEEK_SLOTS) @ CURVES**2)
-    scale = 1 / np.sqrt(1 + np.concatenate(curvature) / TRIP_NOISE**2)
-
-    def loss(scaled: Floats) -> tuple[float, Floats]:
-        unknowns = scaled * scale
-        *effects, curve = np.split(unknowns, parts)
-        factors = [
-            np.exp(np.clip(t.sharing @ e, -9, 9)).astype(np.float32) for t, e in zip(terms, effects, strict=True)
-        ]
-        total_s = sum(term.seconds @ factor for term, factor in zip(terms, factors, strict=True))
-        error = (np.log(total_s) + (CURVES @ curve)[week_slots] - target) / TRIP_NOISE
-        softened = np.sqrt(1 + error**2)  # pseudo-Huber, so that a few wild trips count for little
-        slope = 2 * error / softened / TRIP_NOISE
-        per_second = (slope / total_s).astype(np.float32)
-        gradient = [(f * (per_second @ t.seconds)) @ t.sharing for t, f in zip(terms, factors, strict=True)]
-        gradient.append(np.bincount(week_slots, slope, WEEK_SLOTS) @ CURVES)
-        return 2 * softened.sum() + unknowns @ unknowns / 2, (np.concatenate(gradient) + unknowns) * scale
-
-    found = optimize.minimize(loss, np.zeros(len(scale)), jac=True, method="L-BFGS-B", options={"maxiter": ITERATIONS})
-    return np.split(found.x * scale, parts)
 
 
 def _road_kinds(network: Network) -> Ints:

@@ -17,6 +17,8 @@ from model_core.records import READINGS, Reject
 from replay_store.shelves import Batch, Shelf, compress_frame, decode_frame, encode_frame, numbered
 
 FORMAT = 1
+# Decoding a segment this small is all overhead, and a thin city has thousands, so they are kept decoded.
+SMALL_TRIPS = 64
 
 Letter = Update | Alert | Reject | Verdict
 _LETTERS: dict[str, type[Letter]] = {kind.__name__: kind for kind in (Update, Alert, Reject, Verdict)}
@@ -48,6 +50,7 @@ class Store:
         self._trips = Shelf(db, b"trips/", compress_frame, decode_frame)
         self._readings = Shelf(db, b"readings/", compress_frame, decode_frame)
         self._segments = dict(self._index.items())
+        self._small: dict[str, pl.DataFrame] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -72,10 +75,14 @@ class Store:
         return list(self._segments.values())
 
     def trips(self, segment: Segment, columns: Sequence[str] | None = None) -> pl.DataFrame:
-        data = self._trips.raw(_name(segment))
-        if data is None:
-            raise FormatError(f"{self.path}: the trips of segment {_name(segment)} are missing")
-        return decode_frame(data, columns)
+        name = _name(segment)
+        if (trips := self._small.get(name)) is None:
+            if (data := self._trips.raw(name)) is None:
+                raise FormatError(f"{self.path}: the trips of segment {name} are missing")
+            if segment.trips > SMALL_TRIPS:
+                return decode_frame(data, columns)
+            trips = self._small[name] = decode_frame(data)
+        return trips if columns is None else pl.DataFrame([trips.get_column(column) for column in columns])
 
     def readings(self, segment: Segment) -> pl.DataFrame:
         found = self._readings.get(_name(segment))
@@ -83,6 +90,7 @@ class Store:
 
     def add(self, batch: Batch, segment: Segment, trips: pl.DataFrame, readings: pl.DataFrame | None = None) -> None:
         self._segments[_name(segment)] = segment
+        self._small.pop(_name(segment), None)
         batch.put(self._index, _name(segment), segment)
         if segment.trips:
             batch.put(self._trips, _name(segment), trips)
@@ -101,6 +109,7 @@ class Store:
             batch.delete(self._trips, _name(segment))
             batch.delete(self._readings, _name(segment))
             del self._segments[_name(segment)]
+            self._small.pop(_name(segment), None)
 
 
 def _name(segment: Segment) -> str:
