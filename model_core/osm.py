@@ -92,15 +92,17 @@ def _read(path: Path) -> _Extract:
     extract = _Extract()
     locations = osmium.NodeLocationsForWays(osmium.index.create_map("flex_mem"))
     locations.ignore_errors()
-    roads = osmium.filter.TagFilter(*(("highway", name) for name in osm_tags.HIGHWAYS)).enable_for(osmium.osm.WAY)
+    roads = osmium.filter.TagFilter(*(("highway", name) for name in osm_tags.HIGHWAYS))
     turns = osmium.filter.TagFilter(("type", "restriction"), ("type", "restriction:motorcar"))
+    roads.enable_for(osmium.osm.WAY)
+    turns.enable_for(osmium.osm.RELATION)
     file = str(path.absolute())  # osmium would fetch a name that looks like a URL
     try:
         # Two passes, because Overpass may put the nodes after the ways.
         with osmium.io.Reader(file, osmium.osm.NODE) as reader:
             osmium.apply(reader, locations)
         with osmium.io.Reader(file, osmium.osm.WAY | osmium.osm.RELATION) as reader:
-            osmium.apply(reader, roads, turns.enable_for(osmium.osm.RELATION), locations, extract)
+            osmium.apply(reader, roads, turns, locations, extract)
     except (RuntimeError, ValueError, osmium.InvalidLocationError) as error:
         raise InputError(f"{path} cannot be read as .osm.pbf, .osm, .osm.gz or .osm.bz2: {error}") from None
     return extract
@@ -153,7 +155,7 @@ def _mix(values: Array) -> Array:
     values = values + np.uint64(0x9E3779B97F4A7C15)
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))
+    return np.asarray(values ^ (values >> np.uint64(31)))
 
 
 def _bans(links: pl.DataFrame, turns: pl.DataFrame) -> pl.DataFrame:
@@ -162,7 +164,7 @@ def _bans(links: pl.DataFrame, turns: pl.DataFrame) -> pl.DataFrame:
     arriving = links.select("link_id", from_way="way_id", via="to_node").unique(["from_way", "via"], keep="none")
     leaving = links.select(next="link_id", to_way="way_id", via="from_node")
     named = turns.join(arriving, on=["from_way", "via"]).join(leaving, on=["to_way", "via"])
-    only = named.filter("only")
+    only = named.filter("only")  # of several from one link, any may be followed
     others = only.select("link_id", "via").join(leaving, on="via").join(only, on=["link_id", "next"], how="anti")
     bans = pl.concat([moves.select("link_id", "next") for moves in (named.filter(~pl.col("only")), others)])
     return bans.group_by("link_id").agg(banned_next=pl.col("next").unique().sort())

@@ -14,8 +14,7 @@ from model_core.queries import QueryError
 
 MAX_POINTS = 100_000
 SHAPE_NOISE_M = 3.0  # two maps draw the same road a little apart
-SHAPE_SPEED_MS = 25.0  # a shape has no times, so it is driven at a steady speed
-MAX_STRAIGHT_M = 20_000
+SHAPE_SPEED_MS = 14.0  # a shape has no times, so it is driven at a steady speed, too slowly for a bend to seem a spike
 
 NOT_A_LINE = "must be a LineString of two or more [lon, lat] points, or a Feature that holds one"
 NOT_A_POLYLINE = "must be an encoded polyline of two or more points"
@@ -95,12 +94,10 @@ def _match(field: str, readings: list[Floats], network: Network) -> Route:
         raise QueryError(field, "starts off the map" + ("; lon and lat look swapped" if swapped else ""))
     points = network.project(readings[on_map.argmax()])
     steps_m = np.hypot(*np.diff(points, axis=0).T)
-    if steps_m.max() > MAX_STRAIGHT_M:
-        raise QueryError(field, f"has two points over {MAX_STRAIGHT_M} m apart")
     seconds = np.concatenate([[0], (steps_m / SHAPE_SPEED_MS + 1e-3).cumsum()])
-    seconds[-1] += 1  # even the shortest route counts as a trip
+    seconds[-1] += 2  # even the shortest route lasts long enough to count
     parts = matcher.parts(np.column_stack([points, seconds]), np.array([0, len(points)]), SHAPE_NOISE_M, 0.1)
-    if parts.breaks[0] or not len(parts.links):
+    if parts.breaks[0] or parts.duration_s.sum() < seconds[-1] - 1:
         raise QueryError(field, "does not follow the network's links")
     return parts.links, float(parts.start_offset_m[0]), float(parts.end_offset_m[0])
 

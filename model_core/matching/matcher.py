@@ -90,7 +90,8 @@ class Matcher:
             rows, links, times, breaks = _match(self._roads, self._work, fixes, offsets, noise_m, shortest_m)
         trace, depart, duration_s, start_m, end_m, counts = rows.reshape(-1, 6).T
         ends = offsets_of(counts.astype(np.int64))
-        start_m, end_m = start_m * self._stretch[links[ends[:-1]]], end_m * self._stretch[links[ends[1:] - 1]]
+        start_m = (start_m * self._stretch[links[ends[:-1]]]).round(1)
+        end_m = (end_m * self._stretch[links[ends[1:] - 1]]).round(1)
         return Parts(trace.astype(np.int64), depart, duration_s, start_m, end_m, np.diff(ends), links, times, breaks)
 
     def match(self, fixes: pl.DataFrame) -> Iterator[Matched]:
@@ -119,8 +120,8 @@ class Matcher:
             *CARRIED,
             depart=_iso_time(pl.Series(parts.depart)),
             duration_s=parts.duration_s,
-            start_offset_m=parts.start_offset_m.round(1),
-            end_offset_m=parts.end_offset_m.round(1),
+            start_offset_m=parts.start_offset_m,
+            end_offset_m=parts.end_offset_m,
             links=nest("", self._ids.gather(parts.links).to_arrow(compat_level=pl.CompatLevel.oldest()), ends),
             link_times_s=nest("", parts.link_times_s, ends),
         )

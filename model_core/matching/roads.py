@@ -17,7 +17,6 @@ RADIUS_M = 60.0  # a fix further than this from every link is off the map; also 
 ROW = 40_503  # cells are hashed, so that empty country takes no memory; a collision costs only time
 RIGHT_ANGLE_M = 25.0
 U_TURN_M = 120.0
-BANNED_M = 150.0  # dear but possible: maps err and drivers cheat, and a detour that nobody drove is worse
 SIDE_STREETS = {"tertiary": 1.05, "residential": 1.2, "living_street": 1.6, "service": 1.6}
 
 LINK = np.dtype(
@@ -61,7 +60,8 @@ def roads_of(network: Network) -> Roads:
 
     graph = line_graph(network)
     u_turn = graph.turn == Turn.U_TURN
-    cost = np.where(u_turn, U_TURN_M, RIGHT_ANGLE_M * (1 - np.cos(graph.angle))) + BANNED_M * ~graph.allowed
+    # Maps err and drivers cheat, so a banned move is possible. Were it dearer, a U-turn nearby would be invented.
+    cost = np.where(u_turn | ~graph.allowed, U_TURN_M, RIGHT_ANGLE_M * (1 - np.cos(graph.angle))) + ~graph.allowed
     usable = drawn[graph.source] & drawn[graph.target]
     moves = np.zeros(usable.sum(), MOVE)
     moves["target"], moves["cost"] = graph.target[usable], cost[usable]
@@ -123,5 +123,5 @@ def find_nearby(roads: Roads, x: float, y: float, found: Array, marks: Array) ->
                     continue
                 place = found[slot]
                 place.link, place.offset, place.squared = segment.link, segment.offset + along, squared
-                place.x, place.y = x - dx, y - dy
+                place.segment, place.x, place.y = i, x - dx, y - dy
     return count

@@ -25,6 +25,7 @@ STATE = np.dtype(
         ("time", "f8"),
         ("fix", "i4"),
         ("link", "i4"),
+        ("segment", "i4"),
         ("offset", "f4"),
         ("x", "f4"),
         ("y", "f4"),
@@ -36,7 +37,6 @@ STATE = np.dtype(
         ("reach", "f4"),  # the highest cost that a route from here can run up by the next fix
         ("previous", "i4"),  # the state that it came from, or -1
         ("step", "i4"),  # the last step on the way, or -1 if it passed no junction
-        ("unused", "i4"),  # fills a cache line
     ]
 )
 # The end of a link, reached after step `parent` (-1 for none) on a route from state `origin`.

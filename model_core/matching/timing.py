@@ -52,15 +52,17 @@ def time_route(
     progress, times = np.empty(end.fix - origin.fix + 1), np.empty(end.fix - origin.fix + 1)
     count = 0
     for i in range(len(chosen)):
-        state, after = states[chosen[i]], states[chosen[min(i + 1, len(chosen) - 1)]]
-        pace = links[state.link].pace
-        east, north = after.x - state.x, after.y - state.y
-        scale = pace / (np.sqrt(east * east + north * north) + 1e-3)
-        for fix in range(state.fix, max(after.fix, state.fix + 1)):
-            if distance(fixes, state.fix, fix) < near_m:
-                ahead = (fixes[fix, 0] - fixes[state.fix, 0]) * east + (fixes[fix, 1] - fixes[state.fix, 1]) * north
-                progress[count], times[count] = entered[places[i]] + state.offset * pace + ahead * scale, fixes[fix, 2]
-                count += 1
+        after = min(i + 1, len(chosen) - 1)
+        for fix in range(states[chosen[i]].fix, states[chosen[after]].fix + (after == i)):
+            nearest = np.inf
+            for j in (i, after):  # around a corner, the later state's road fits the fix better
+                state = states[chosen[j]]
+                segment, dx, dy = roads.segments[state.segment], fixes[fix, 0] - state.x, fixes[fix, 1] - state.y
+                beside = -1.0 if fix == state.fix else abs(dx * segment.north - dy * segment.east)
+                if beside < nearest and distance(fixes, state.fix, fix) < near_m:
+                    along, nearest = state.offset + dx * segment.east + dy * segment.north, beside
+                    progress[count], times[count] = entered[places[j]] + along * links[state.link].pace, fixes[fix, 2]
+            count += nearest < np.inf
     _make_rising(progress, count)
 
     crossed, at = np.empty(len(route) + 1), 0
@@ -74,7 +76,7 @@ def time_route(
             crossed[i] = end.time if at else origin.time
     low, high, start_m, end_m = 0, len(route), np.float64(origin.offset), np.float64(end.offset)
     if high - low > 1 and links[route[0]].length - start_m < TOUCH_M:
-        low, start_m = 1, 0.0
+        low, start_m = 1, np.float64(0)
     if high - low > 1 and end_m < TOUCH_M:
         high, end_m = high - 1, np.float64(links[route[-2]].length)
     crossed[low], crossed[high] = origin.time, end.time

@@ -73,7 +73,7 @@ def follow(roads: Roads, work: Workspace, fixes: Floats, start: int, stop: int, 
 
         # Close fixes share their error, so each counts for less; and a wrong turn takes more of them to show.
         weight = min(20 + 0.2 * moved, 100.0) if end else 30.0
-        beam = 150 + 1500 / (1 + ((time - fixes[anchor, 2]) / 15) ** 2) if end else 300.0
+        beam = noise_m * (10 + 100 / (1 + ((time - fixes[anchor, 2]) / 15) ** 2)) if end else 300.0
         skip = SKIP_M + 2 * moved
         for i in range(count):
             candidate = candidates[i]
@@ -118,6 +118,8 @@ def follow(roads: Roads, work: Workspace, fixes: Floats, start: int, stop: int, 
     for i in range(first, end):
         if last < 0 or states[i].cost < states[last].cost:
             last = i
+    if cause in (Break.OFF_MAP, Break.NO_ROUTE) and last >= 0 and states[last].squared > noise_m**2:
+        last = states[last].previous  # that fix was on an unmapped road already
     return last, heard + 1 if end else stop, cause.value
 
 
