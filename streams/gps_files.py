@@ -65,23 +65,26 @@ def read_fixes(
         checks = Checks(raw)
         fixes = check_fixes(checks, zone)
         reject(_rejects(checks, str(path)))
-        place = raw[LINE if LINE in raw else ROW].filter(checks.good).cast(pl.UInt32)
+        place = raw[LINE if LINE in raw else ROW].cast(pl.UInt32)
         if polylines:
-            fixes = fixes.with_columns(pl.col("time") + interval_s * pl.int_range(pl.len()).over(place))
+            point = raw.select(pl.int_range(pl.len()).over(place.name)).to_series()
+            fixes = fixes.with_columns(pl.col("time") + interval_s * point.filter(checks.good))
         labels = pl.col("trip_id", *CARRIED).cast(pl.Categorical)  # a quarter of the memory
-        parts.append(fixes.with_columns(labels, place.alias(place.name.removeprefix("#"))))
+        parts.append(fixes.with_columns(labels, place.filter(checks.good).alias(place.name.removeprefix("#"))))
     if not parts:
         raise InputError(f"{path} is empty")
     return pl.concat(parts)
 
 
 def _rejects(checks: Checks, source: str) -> list[Reject]:
-    rejects = []
+    """One for each bad line, however many fixes it holds."""
+    rejects: list[Reject] = []
     records = checks.raw.filter(~checks.good).iter_rows(named=True)
     for (row, field, reason), record in zip(checks.faults(), records, strict=True):
         if reason == NO_ZONE:
             raise InputError(f"{source}, {checks.where(row)}: {field} {reason}")
-        rejects.append(Reject(source, checks.place(row), field, reason, _record_text(record)))
+        if not rejects or rejects[-1].place != checks.place(row):
+            rejects.append(Reject(source, checks.place(row), field, reason, _record_text(record)))
     return rejects
 
 
@@ -98,7 +101,10 @@ def _spread_polylines(raw: pl.DataFrame) -> pl.DataFrame:
         name: pl.Series([[point[axis] for point in line or ()] for line in lines], dtype=pl.List(pl.Float64))
         for axis, name in enumerate(("lon", "lat"))
     }
-    faults = {NOT_POINTS: pl.Series([line is None for line in lines]), NO_POINTS: lists["lon"].list.len() == 0}
+    faults = {
+        NOT_POINTS: pl.Series([line is None for line in lines], dtype=pl.Boolean),
+        NO_POINTS: lists["lon"].list.len() == 0,
+    }
     if "missing_data" in raw:
         faults[HOLES] = trimmed(raw["missing_data"]).str.to_lowercase().is_in(["true", "1"])
     return _explode(raw.drop("polyline").with_columns(**lists), ("lon", "lat"), faults)

@@ -160,14 +160,15 @@ class _Member:
             return
         try:
             committed = consumer.committed(partitions, timeout=TIMEOUT_S)
-            starts = [consumer.get_watermark_offsets(partition, timeout=TIMEOUT_S)[0] for partition in partitions]
+            extents = [consumer.get_watermark_offsets(partition, timeout=TIMEOUT_S) for partition in partitions]
         except KafkaException as error:
             raise BrokerError(f"cannot find where to go on in {self._topic}: {error.args[0].str()}") from None
-        for at, start in zip(committed, starts, strict=True):
+        for at, (start, end) in zip(committed, extents, strict=True):
             if 0 <= at.offset < start:
                 lost = f"offsets {at.offset} to {start - 1}"
                 log.error("%s partition %d: %s were deleted before they were matched", self._topic, at.partition, lost)
-            self._partitions[at.partition] = OpenTraces(self._silence_s, at.metadata)
+            note = at.metadata if at.offset <= end else None  # otherwise it speaks of a log that was cut short
+            self._partitions[at.partition] = OpenTraces(self._silence_s, note)
             self._read_at[at.partition] = time.monotonic()
         log.info("matching partitions %s of %s", sorted(self._partitions), self._topic)
 

@@ -74,6 +74,13 @@ def test_bad_polylines_cost_only_their_rows(match):
     ]
 
 
+def test_a_bad_point_shifts_no_times_and_a_bad_time_is_one_reject(match):
+    polylines = [json.dumps([*POINTS[:3], (900, 41), *POINTS[4:]]), json.dumps(POINTS)]
+    rows = {"trip_id": ["007", "b"], "taxi_id": "d1", "timestamp": [str(START), "soon"], "polyline": polylines}
+    trips, rejects, _ = match(pl.DataFrame(rows))
+    assert (trips, [reject["field"] for reject in rejects]) == ([TRIP], ["lon", "time"])
+
+
 def test_bad_fixes_and_traces_are_rejected_with_their_lines(match):
     bad = pl.DataFrame({"trip_id": ["007", "007", None, "b"], "time": [str(START + 1), "soon", "1", str(START)]})
     bad = bad.with_columns(lon=pl.Series([900.0, -8.6, -8.6, -8.6]), lat=41.1)
@@ -100,6 +107,7 @@ def test_only_times_without_an_offset_need_a_zone(match):
     [
         (FIXES.rename({"lon": "lat", "lat": "lon"}), "they look swapped"),
         (FIXES.drop("lat"), "has no column lat"),
+        (pl.DataFrame(schema=["trip_id", "timestamp", "polyline"]), "no trip could be made"),
         (FIXES.clear(), "no trip could be made"),
         (FIXES.with_columns(lat=None), "lat is missing"),
     ],
