@@ -78,7 +78,9 @@ class Course:
 
 
 def held_out(trips: pl.DataFrame) -> pl.Series:
-    return pl.Series([zlib.crc32(name.encode()) % HELD_OUT_ONE_IN == 0 for name in trips["trip_id"].to_list()], dtype=pl.Boolean)
+    return pl.Series(
+        [zlib.crc32(name.encode()) % HELD_OUT_ONE_IN == 0 for name in trips["trip_id"].to_list()], dtype=pl.Boolean
+    )
 
 
 def trip_weights(link_sum_s: Floats) -> Floats:

@@ -45,7 +45,9 @@ def places(network: Network) -> Places:
             entries - 2,
         ]
     )
-    return Places(middle, cells(middle, AREA_M), cells(middle, DISTRICT_M), heading, exits, attributes.astype(np.float32))
+    return Places(
+        middle, cells(middle, AREA_M), cells(middle, DISTRICT_M), heading, exits, attributes.astype(np.float32)
+    )
 
 
 def cells(points: Floats, size_m: float) -> Ints:

@@ -59,7 +59,10 @@ class Profile:
 
     def trip_pace(self, network: Network, links: Ints, week_slots: Ints, feed_pace: Floats) -> Floats:
         """How slowly a trip usually covers each link, with the wait at its end."""
-        pace = np.exp(feed_pace + _between_knots(self.correction, links, KNOTS, week_slots)) + self.delay_s[links] / network.length_m[links]
+        pace = (
+            np.exp(feed_pace + _between_knots(self.correction, links, KNOTS, week_slots))
+            + self.delay_s[links] / network.length_m[links]
+        )
         return np.asarray(np.log(pace) + self.trip_curve[week_slots])
 
     def route_overhead_s(self, measures: Floats) -> Floats:

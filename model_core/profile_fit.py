@@ -88,9 +88,17 @@ def fit_trips(profile: Profile, network: Network, calendar: Calendar, routes: Ro
             (each, 0.35),
         ],
         knots=KNOTS[week_slots],
-        at_each_knot=[(road, 0.1), (where.district, 0.05), (area_road, 0.1), (district_road * 4 + where.heading, 0.1), (each, 0.15)],
+        at_each_knot=[
+            (road, 0.1),
+            (where.district, 0.05),
+            (area_road, 0.1),
+            (district_road * 4 + where.heading, 0.1),
+            (each, 0.15),
+        ],
     )
-    waiting = Term.of(by_link(shape.share * np.float32(WAIT_S)), [(0 * each, 1.0), (road * 5 + where.exits, 0.5), (where.area, 0.2)])
+    waiting = Term.of(
+        by_link(shape.share * np.float32(WAIT_S)), [(0 * each, 1.0), (road * 5 + where.exits, 0.5), (where.area, 0.2)]
+    )
     counts = np.column_stack([shape.measures[:, :TURNS], np.ones(len(routes), np.float32)])
     overhead = Term.of(sparse.csr_array(counts * profile.overhead_s), [(np.arange(TURNS + 1), 1.0)])
 

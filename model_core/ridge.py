@@ -86,7 +86,9 @@ def solve(terms: Sequence[Term], basis: Floats, rows: Ints, target: Floats) -> t
     options = {"maxiter": ITERATIONS, "maxcor": 5}
     found = optimize.minimize(loss, np.zeros(len(scale)), jac=True, method="L-BFGS-B", options=options)
     *effects, curve = np.split(found.x * scale, parts)
-    return [term.logarithms(each) for term, each in zip(terms, effects, strict=True)], (basis @ curve).astype(np.float32)
+    return [term.logarithms(each) for term, each in zip(terms, effects, strict=True)], (basis @ curve).astype(
+        np.float32
+    )
 
 
 def _spread_over_knots(seconds: sparse.csr_array, knots: Floats) -> sparse.csr_array:

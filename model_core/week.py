@@ -32,7 +32,9 @@ def _curves() -> Floats:
 
 
 # The moments of a working day and of a day of rest at which each link has a speed of its own.
-KNOTS = np.hstack([_tents([2, 6.5, 8.5, 11, 14.5, 17, 19, 21.5]) * ~_REST, _tents([4, 12, 17, 22]) * _REST]).astype(np.float32)
+KNOTS = np.hstack([_tents([2, 6.5, 8.5, 11, 14.5, 17, 19, 21.5]) * ~_REST, _tents([4, 12, 17, 22]) * _REST]).astype(
+    np.float32
+)
 # A basis for the curves that the whole city shares.
 CURVES = _curves()
 # What a model is told of the departure.

@@ -1,6 +1,7 @@
 """The learner as a process: a source, the agents, the loop, a sink and the HTTP server."""
 
 import asyncio
+import logging
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ from streams.lease import Lease
 from streams.metrics import LagMetrics, LearnerMetrics
 from streams.settings import StreamSettings
 from streams.sinks import KafkaSink, LocalSink
+
+log = logging.getLogger(__name__)
 
 
 async def learn_from_kafka(
@@ -83,3 +86,4 @@ async def _run(learner: Learner, agents: Agents, *parts: Coroutine[Any, Any, Non
     finally:
         learner.stop()
         await learning
+        log.info("stopped")

@@ -89,8 +89,8 @@ def _log(letters: Sequence[Letter]) -> None:
         if isinstance(letter, Alert):
             log.warning("%s: %s", letter.kind, letter.message)
         elif isinstance(letter, Verdict):
-            result = "accepted" if letter.accepted else "not accepted"
-            log.info("%s %s on %d trips, %s: %s", letter.stage, letter.version, letter.trips, result, letter.reason)
+            result = "accepted" if letter.accepted else "refused"
+            log.info("%s on %d trips, %s: %s", letter.version, letter.trips, result, letter.reason)
     if rejects := [letter for letter in letters if isinstance(letter, Reject)]:
         first = rejects[0]
         cause = f"{first.field} {first.reason}".strip()

@@ -7,11 +7,12 @@ import torch
 
 from model_core.arrays import Array
 from model_core.models.base import LinkSum, Model
+from model_core.models.dagrn import Dagrn, PublishedDagrn
 from model_core.models.layers import Table
 from model_core.models.wide_deep import WideDeep
 from model_core.network import Network
 
-KINDS: dict[str, type[Model]] = {kind.kind: kind for kind in (LinkSum, WideDeep)}
+KINDS: dict[str, type[Model]] = {kind.kind: kind for kind in (LinkSum, Dagrn, PublishedDagrn, WideDeep)}
 
 
 def new_model(kind: str, network: Network, members: int = 1, seed: int = 0) -> Model:

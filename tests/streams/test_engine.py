@@ -132,7 +132,9 @@ def test_a_round_that_was_cut_short_is_due_again_after_a_restart(path, events):
 
 
 def test_a_long_trip_is_scored_with_the_version_that_was_live_when_it_left(path, events):
-    a = events.trips[:1].with_columns(trip_id=pl.lit("A"), depart=at(8), time=at(9.5), duration_s=pl.lit(5400, pl.Float32))
+    a = events.trips[:1].with_columns(
+        trip_id=pl.lit("A"), depart=at(8), time=at(9.5), duration_s=pl.lit(5400, pl.Float32)
+    )
     with open_engine(path) as (engine, store):
         engine.ingest(between(events, START, at(10)))
         engine.ingest(Events(a))
@@ -158,7 +160,9 @@ def test_a_late_trip_misses_its_hour_but_joins_its_day(path, events):
 
 def test_a_slot_that_comes_late_does_not_reach_a_trip_that_left_before_it(path, events):
     trip = events.trips[:1].with_columns(depart=at(8) + 360)
-    slot = pl.DataFrame({"link": trip["links"][0]}).with_columns(time=at(8) + 420, slot=at(8) // 300, speed_kmh=0, flow=5)
+    slot = pl.DataFrame({"link": trip["links"][0]}).with_columns(
+        time=at(8) + 420, slot=at(8) // 300, speed_kmh=0, flow=5
+    )
     with open_engine(path) as (engine, _):
         engine.run_until(at(8))
         before = engine.snapshot()
@@ -220,7 +224,9 @@ def test_behind_a_backlog_each_night_is_learned_but_only_the_last_days_hours(pat
     with open_engine(path) as (engine, _):
         engine.ingest(between(events, START))
         engine.run_until(end)
-        times = {stage: [v.time for v in letters(engine, Verdict) if v.stage == stage] for stage in ("hourly", "nightly")}
+        times = {
+            stage: [v.time for v in letters(engine, Verdict) if v.stage == stage] for stage in ("hourly", "nightly")
+        }
         assert NIGHT in times["nightly"]
         assert min(times["hourly"]) > NIGHT
 
@@ -264,7 +270,9 @@ def test_a_changed_network_keeps_what_was_learned_and_the_stored_days(path, even
         assert worker.predict(routes) == pytest.approx(before, rel=1e-5)
         new = worker.network.index.of_column(added["link_id"])
         assert sorted(new) == list(range(len(old), len(old) + 5))
-        assert np.isfinite(worker.predict(replace(routes.take(np.arange(1)), links=new, offsets=np.array([0, 5])))).all()
+        assert np.isfinite(
+            worker.predict(replace(routes.take(np.arange(1)), links=new, offsets=np.array([0, 5])))
+        ).all()
         engine.ingest(between(events, START, NIGHT))
         engine.run_until(NIGHT)
         assert engine.snapshot().version == ordinary[0].version

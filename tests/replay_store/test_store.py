@@ -1,0 +1,60 @@
+import polars as pl
+import pytest
+
+from model_core.errors import DsetaError, FormatError
+from model_core.history import Segment
+from model_core.messages import Alert, Update
+from model_core.records import Reject
+from replay_store.queues import Outbox, Rows
+from replay_store.store import Store
+
+
+def test_a_batch_that_fails_stores_nothing(tmp_path):
+    def fail(store):
+        with store.batch() as batch:
+            store.add(batch, Segment(3600, 0, 1), pl.DataFrame({"trip_id": ["a"]}))
+            raise RuntimeError
+
+    with Store(tmp_path) as store, pytest.raises(RuntimeError):
+        fail(store)
+    with Store(tmp_path) as store:
+        assert store.segments() == []
+
+
+def test_rows_that_were_taken_stay_taken_after_a_restart(tmp_path):
+    with Store(tmp_path) as store, store.batch() as batch:
+        rows = Rows(store.waiting_trips)
+        rows.add(batch, pl.DataFrame({"time": [3.0, 1.0, 2.0]}))
+        rows.add(batch, pl.DataFrame({"time": [1.5]}))
+        assert pl.concat(rows.take(batch, 2))["time"].to_list() == [1, 2, 1.5]
+    with Store(tmp_path) as store:
+        assert Rows(store.waiting_trips, taken_until=2).earliest() == 3
+
+
+def test_letters_wait_in_order_until_they_are_delivered(tmp_path):
+    sent = [
+        Update("slot", 1, "v", 2.0, b"\x00\xff"),
+        Reject("t", {"offset": 1}, "", "why", "{"),
+        *[Alert(1, "a", "b")] * 10,
+    ]
+    with Store(tmp_path) as store, store.batch() as batch:
+        outbox = Outbox(store)
+        for letter in sent:
+            outbox.add(batch, letter)
+    for delivered in range(3):
+        with Store(tmp_path) as store:
+            outbox = Outbox(store)
+            assert outbox.letters() == sent[delivered:]
+            outbox.delivered(1)
+
+
+def test_a_store_that_is_open_cannot_be_opened_again(tmp_path):
+    with Store(tmp_path), pytest.raises(DsetaError, match="has it open"):
+        Store(tmp_path)
+
+
+def test_a_store_of_another_format_is_refused_untouched(tmp_path):
+    (tmp_path / "FORMAT").write_text("99\n")
+    with pytest.raises(FormatError, match="format 99"):
+        Store(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["FORMAT"]
