@@ -168,6 +168,17 @@ class Engine:
             self.run_until(min(until, end))
         self._train_from = train_from
 
+    def adopt(self, snapshot: Snapshot) -> None:
+        """Start an empty store from what was being served elsewhere. The engine must have the snapshot's network."""
+        self._traffic, self._state.traffic_at = snapshot.traffic, snapshot.traffic_at
+        self._state.now = self._state.heard_at = snapshot.clock
+        with self._batch() as batch:
+            live = snapshot.traffic.entries(snapshot.clock - HINDSIGHT_S)
+            batch.put(self._store.slots, numbered(snapshot.clock), snapshot.slot_payload(live))
+            for release in (snapshot.release.base, snapshot.release):
+                self._timeline.serve(batch, snapshot.clock, release, snapshot.calibration)
+            self._publish(batch, "base")
+
     def hold(self, version: str | None) -> None:
         """Roll back: serve a stored version and learn nothing, until called with None. Learning goes on from it."""
         release = None if version is None else self._timeline.load(version)
@@ -189,7 +200,7 @@ class Engine:
         self._outbox.delivered(count)
 
     def _past_silence(self, now: float, until: float) -> float:
-        """After a day without events every night has been learned, and the hours up to the next event need no closing."""
+        """After a day without events every night has been learned, so the hours until the next need no closing."""
         resume = int(min(until, self._intake.earliest()) // STEP_S) * STEP_S - HOUR_S
         if resume <= now or now - self._state.heard_at <= DAY_S + 2 * HOUR_S:
             return now
