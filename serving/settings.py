@@ -2,11 +2,29 @@
 
 from typing import Literal, Self
 
-from pydantic import ConfigDict, Field, FilePath, SecretStr, model_validator
+from pydantic import ConfigDict, Field, FilePath, HttpUrl, SecretStr, model_validator
 
 from model_core.settings import Section
 
 TopicName = Literal["trips", "traffic", "gps", "rejected", "alerts", "models"]
+
+
+class RegistrySettings(Section):
+    """A Confluent Schema Registry, for topics in Avro."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    url: HttpUrl
+    username: str | None = None
+    password: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _check_login(self) -> Self:
+        if self.url.username or self.url.password:  # the address is logged
+            raise ValueError("give the login as username and password, not in the url")
+        if bool(self.username) != bool(self.password):
+            raise ValueError("username and password go together")
+        return self
 
 
 class KafkaSettings(Section):
@@ -23,6 +41,7 @@ class KafkaSettings(Section):
     ssl_key_location: FilePath | None = None
     ssl_key_password: SecretStr | None = None
     topics: dict[TopicName, str] = Field(default_factory=dict)  # a team's own names, in place of `<city>.<name>`
+    schema_registry: RegistrySettings | None = None
 
     @model_validator(mode="after")
     def _check_protocol(self) -> Self:
@@ -41,7 +60,7 @@ class KafkaSettings(Section):
         """With the secrets in clear: never log it."""
         return {
             name.replace("_", "."): value.get_secret_value() if isinstance(value, SecretStr) else str(value)
-            for name, value in self.model_dump(exclude={"topics"}, exclude_none=True).items()
+            for name, value in self.model_dump(exclude={"topics", "schema_registry"}, exclude_none=True).items()
         }
 
 

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from model_core.arrays import Ints
+from model_core.errors import InputError
 from model_core.layout import STANDARD, LayoutSettings
 from model_core.network import Network
 from model_core.records import Reject
@@ -26,6 +27,18 @@ MAX_SHARED_CHARS = 64  # of a value that is repeated for each reading of a slot
 EMPTY = "is empty"
 TOO_MANY = f"must hold at most {MAX_RECORDS} records"
 NOT_AS_LONG = "must be a list as long as link_id"
+MAYBE_AVRO = "is not JSON; if it is Avro, set kafka.schema_registry.url"
+
+
+class Undecodable(bytes):
+    """A message that could not be turned into JSON."""
+
+    reason: str
+
+    def __new__(cls, value: bytes, reason: str) -> Self:
+        made = super().__new__(cls, value)
+        made.reason = reason
+        return made
 
 
 @dataclass(frozen=True)
@@ -152,9 +165,10 @@ class _Format:
                 records.extend(decoded)  # keeps what came before a failure, and resumes after it
             except (*JSON_ERRORS, TypeError):
                 position = len(records) - extra
-                texts, several[position] = _split(values[position] or b"")
-                if len(texts) > MAX_RECORDS:
-                    texts, several[position], refused[len(records)] = [b""], False, ("", TOO_MANY)
+                try:
+                    texts, several[position] = _split(values[position] or b"")
+                except InputError as error:
+                    texts, refused[len(records)] = [b""], ("", str(error))
                 counts[position], extra = len(texts), extra + len(texts) - 1
                 for text in texts:
                     try:
@@ -176,8 +190,12 @@ class _Format:
 
 def _split(value: bytes) -> tuple[Sequence[bytes | msgspec.Raw], bool]:
     """The JSON of each record in a value that is not just one plain record, and whether it is a list of them."""
+    if isinstance(value, Undecodable):
+        raise InputError(value.reason)
     if value[:1] == b"\0" and len(value) > REGISTRY_HEADER_BYTES:
         value = value[REGISTRY_HEADER_BYTES:]
+        if not value.lstrip().startswith((b"{", b"[")):
+            raise InputError(MAYBE_AVRO)
     value = strict_json(value.removeprefix(codecs.BOM_UTF8).strip())
     if value.startswith(b"{") and b"\n" not in value:
         return [value], False
@@ -187,6 +205,12 @@ def _split(value: bytes) -> tuple[Sequence[bytes | msgspec.Raw], bool]:
         lines = [line for line in map(bytes.strip, value.splitlines()) if line]
         # A broken record that is spread over lines is one fault, not one for each line.
         if len(lines) > 1 and any(line.startswith(b"{") and line.endswith(b"}") for line in lines[:2]):
-            return lines, True
+            return _bounded(lines), True
         return [value], False
-    return (whole, True) if isinstance(whole, list) else ([value], False)
+    return (_bounded(whole), True) if isinstance(whole, list) else ([value], False)
+
+
+def _bounded(texts: list[Any]) -> list[Any]:
+    if len(texts) > MAX_RECORDS:
+        raise InputError(TOO_MANY)
+    return texts

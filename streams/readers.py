@@ -1,9 +1,12 @@
 """The user's files as a network and as events."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
+
+import polars as pl
 
 from model_core.layout import STANDARD, LayoutSettings
 from model_core.network import LINKS, Network
@@ -26,13 +29,24 @@ def read_events(
     traffic: Path | None = None,
     traffic_lag_s: float = 0.0,
     layout: LayoutSettings = STANDARD,
+    rows: float = math.inf,
 ) -> Events:
-    """The good rows in the order in which they became known, and a reject for each of the others."""
+    """The good rows in the order in which they became known, and a reject for each of the others.
+
+    `rows` is the most to read of each file.
+    """
     return EventRules(network, zone, traffic_lag_s, layout).events(
-        _table(trips, TRIP_FIELDS, layout.trips), _table(traffic, TRAFFIC_FIELDS, layout.traffic)
+        _table(trips, TRIP_FIELDS, layout.trips, rows), _table(traffic, TRAFFIC_FIELDS, layout.traffic, rows)
     )
 
 
-def _table(path: Path | None, fields: Collection[str], paths: Mapping[Any, str]) -> Table | None:
+def _table(path: Path | None, fields: Collection[str], paths: Mapping[Any, str], rows: float) -> Table | None:
     expected = [*fields, *(column_name(name) for dotted in paths.values() for name in (dotted, dotted.split(".")[0]))]
-    return None if path is None else Table(str(path), read_slices(path, expected))
+    return None if path is None else Table(str(path), _head(read_slices(path, expected), rows))
+
+
+def _head(slices: Iterator[pl.DataFrame], rows: float) -> Iterator[pl.DataFrame]:
+    for raw in slices:
+        yield raw.head(int(min(rows, len(raw))))
+        if (rows := rows - len(raw)) <= 0:
+            return

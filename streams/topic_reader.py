@@ -1,18 +1,22 @@
 """Reading one topic in batches, from offsets that the caller keeps. Every method blocks."""
 
 import logging
+import time
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 import numpy as np
 from confluent_kafka import KafkaError, Message, TopicPartition
 
 from serving.kafka import BrokerError, Cluster
+from streams.avro import Registry, RegistryError
 from streams.batches import Batch, Kind, partition_name
 
 log = logging.getLogger(__name__)
 
 BATCH_MESSAGES = 50_000
 BATCH_KBYTES = 16_384
+REGISTRY_RETRY_S = 2
 _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError._AUTHENTICATION)
 
 
@@ -22,6 +26,10 @@ class TopicReader:
     def __init__(self, cluster: Cluster, kind: Kind) -> None:
         self.kind, self.topic = kind, cluster.topic(kind)
         self.lost: list[int] = []  # partitions that no longer have the offset that was to be read next
+        self.fault: str | None = None  # why what has been fetched cannot be read yet
+        self._registry = Registry(cluster.settings.schema_registry)
+        self._fetched: Batch | None = None
+        self._retry_at = 0.0
         self._paused: set[int] = set()
         self._numbers: dict[str, int] = {}
         self._consumer = cluster.consumer(
@@ -41,7 +49,20 @@ class TopicReader:
         self._numbers[name] = number
 
     def read(self, ahead: Collection[str]) -> Batch | None:
-        """What has been fetched, except from the partitions that are `ahead`."""
+        """What has been fetched, except from the partitions that are `ahead`. It waits for its Avro schemas."""
+        self._fetched = self._fetched or self._fetch(ahead)
+        if self._fetched is None or time.monotonic() < self._retry_at:
+            return None
+        try:
+            batch = replace(self._fetched, values=self._registry.as_json(self._fetched.values))
+        except RegistryError as error:
+            log.warning("%s; trying again", error)
+            self.fault, self._retry_at = str(error), time.monotonic() + REGISTRY_RETRY_S
+            return None
+        self._fetched = self.fault = None
+        return batch
+
+    def _fetch(self, ahead: Collection[str]) -> Batch | None:
         waiting = {number for name, number in self._numbers.items() if name in ahead}
         if len(waiting) == len(self._numbers):
             return None  # a pause would throw away what has been fetched
@@ -58,8 +79,11 @@ class TopicReader:
         return Batch(self.kind, self.topic, list(map(Message.value, messages)), partitions, offsets)
 
     def positions(self) -> dict[str, int]:
-        """Where each partition stands, past the markers of transactions too; negative before its first message."""
-        found = self._consumer.position(self._partitions(self._numbers.values()))
+        """Where each partition stands, past the markers of transactions too; negative before its first message.
+
+        Empty while a batch waits, so that the clock does not take the topic for read.
+        """
+        found = [] if self._fetched else self._consumer.position(self._partitions(self._numbers.values()))
         return {partition_name(self.topic, partition.partition): partition.offset for partition in found}
 
     def commit(self, offsets: Mapping[str, int]) -> None:
