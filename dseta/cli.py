@@ -10,19 +10,23 @@ import typer
 from dseta import commands
 from model_core.errors import DsetaError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    help="A travel-time service that keeps learning.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
 for module in pkgutil.iter_modules(commands.__path__):
     app.add_typer(import_module(f"{commands.__name__}.{module.name}").app)
-
-
-@app.callback()
-def set_up_logging() -> None:
-    """A travel-time service that keeps learning."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
 
 
 def main() -> None:
     try:
         app()
     except (DsetaError, OSError) as error:
+        from dseta.logs import logging_json
+
+        if logging_json():
+            logging.getLogger("dseta").error("%s", error)
+            sys.exit(1)
         sys.exit(f"error: {error}")

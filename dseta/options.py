@@ -1,9 +1,13 @@
 """What several commands share: flags and progress bars."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from zoneinfo import ZoneInfo
 
 from typer import Option
+
+from model_core.errors import InputError
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -11,6 +15,9 @@ if TYPE_CHECKING:
 Config = Annotated[Path | None, Option(exists=True, dir_okay=False, help="Settings, as a TOML file.")]
 NetworkFile = Annotated[Path, Option(exists=True, dir_okay=False, help="The link table.")]
 TripsFile = Annotated[Path, Option(exists=True, dir_okay=False, help="Completed trips.")]
+OptionalNetwork = Annotated[Path | None, Option("--network", exists=True, dir_okay=False, help="The link table.")]
+OptionalTrips = Annotated[Path | None, Option("--trips", exists=True, dir_okay=False, help="Completed trips.")]
+RecordingFile = Annotated[Path | None, Option(exists=True, dir_okay=False, help="A file from `dseta record`.")]
 TrafficFile = Annotated[Path | None, Option(exists=True, dir_okay=False, help="Five-minute link speeds.")]
 Timezone = Annotated[str | None, Option(help="The city's time zone, such as Europe/Lisbon.")]
 Brokers = Annotated[str | None, Option(help="Kafka brokers, as HOST:PORT[,HOST:PORT].")]
@@ -18,6 +25,16 @@ City = Annotated[str | None, Option(help="The prefix of the city's topics.")]
 Host = Annotated[str | None, Option(help="The address to listen on; loopback by default.")]
 Port = Annotated[int | None, Option(help="The HTTP port.")]
 ModelKind = Annotated[str | None, Option(help="auto (the default), wide-deep, dagrn or link-sum.")]
+
+
+def time_of(text: str, zone: ZoneInfo, name: str) -> float:
+    """A time as in the data, or a date for its midnight."""
+    from model_core.validation.times import seconds_of
+
+    try:
+        return seconds_of(re.sub(r"^\d{4}-\d\d-\d\d$", r"\g<0>T00:00", text or "?"), zone)
+    except InputError as error:
+        raise InputError(f"{name} {error}") from None
 
 
 def progress_bars() -> "Progress":

@@ -1,6 +1,6 @@
 """Files as the messages that a live feed would have sent. Values are left as they are, for the learner to judge."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -15,13 +15,21 @@ from model_core.records import SLOT_S
 from model_core.validation.checks import Checks, require_columns
 from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
 from model_core.validation.raw import TEXT, UNREADABLE, column_name, follow_paths
+from streams.batches import Kind
 from streams.tables import read_slices
 
 MAX_MESSAGE_BYTES = 900_000  # brokers and clients refuse messages over about 1 MB by default
 
-Messages = tuple[Floats, list[bytes]]  # when each became known, or NaN if it does not say, and its value
+Messages = tuple[Floats, Sequence[bytes | None]]  # when each became known, or NaN if it does not say, and its value
 Feed = Iterator[Messages]  # a part of the file at a time
 _encode = msgspec.json.Encoder(enc_hook=str).encode
+
+
+def file_feeds(
+    trips: Path, traffic: Path | None, zone: ZoneInfo, layout: LayoutSettings, lag_s: float
+) -> dict[Kind, Feed]:
+    feeds: dict[Kind, Feed] = {"trips": trip_messages(trips, zone, layout)}
+    return feeds | {"traffic": traffic_messages(traffic, zone, layout, lag_s)} if traffic else feeds
 
 
 def trip_messages(path: Path, zone: ZoneInfo, layout: LayoutSettings) -> Feed:

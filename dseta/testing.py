@@ -1,0 +1,123 @@
+"""A recording, replayed through the real engine with no broker and no sleeping."""
+
+import math
+import os
+from bisect import bisect_right
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self, get_args
+
+import polars as pl
+
+from dseta.options import time_of
+from dseta.settings import validated
+from model_core.calendar import date_of
+from model_core.errors import InputError
+from model_core.messages import Alert, Update, Verdict
+from model_core.records import QUERIES, Reject
+from model_core.rounds import Stage
+from model_core.settings import LearningSettings
+from replay_store.store import Store
+from serving.predictor import Predictor, Served
+from streams.engine import Engine
+from streams.recording import Recording
+
+__all__ = ["Alert", "Reject", "Replay", "Verdict"]
+
+
+class Replay(Predictor):
+    """Answers as a `Subscriber` would, at a time that moves only when it is told to.
+
+    It starts at the recording's start, with the recorded model. `learning` are settings of the section of that name.
+    """
+
+    def __init__(self, recording: str | os.PathLike[str], **learning: Any) -> None:
+        super().__init__()
+        recorded = Recording.load(Path(recording))
+        served = recorded.served
+        holidays = {"country": "", "holidays": list(map(date_of, served.traffic.calendar.holidays.tolist()))}
+        settings = validated(LearningSettings, holidays | learning)
+        self.start, self.end = (datetime.fromtimestamp(time, served.zone) for time in (recorded.start, recorded.end))
+        self.versions = [served.version]  # each that has been served, in order
+        self.verdicts: list[Verdict] = []
+        self.alerts: list[Alert] = []
+        self._events, self._reject_times = recorded.events()
+        self._now, self._failures = recorded.start, list[Stage | None]()
+        self._cleanup = ExitStack()
+        folder = self._cleanup.enter_context(TemporaryDirectory(prefix="dseta-"))
+        store = self._cleanup.enter_context(Store(Path(folder), durable=False))
+        self._engine = Engine(served.network, served.zone, store, settings)
+        self._engine.adopt(served)
+        self._engine.delivered(len(self._engine.outbox()))
+        self._engine.ingest(replace(self._events, rejects=[]))
+
+    @property
+    def now(self) -> datetime:
+        return datetime.fromtimestamp(self._now, self.start.tzinfo)
+
+    @property
+    def rejects(self) -> list[Reject]:
+        """Of the messages that have been received by now."""
+        return self._events.rejects[: bisect_right(self._reject_times, self._now)]
+
+    def trips(self) -> list[dict[str, Any]]:
+        """The recording's valid trips in order of departure. Each will do as a query, and has its `duration_s`."""
+        link_ids = self._engine.network.links["link_id"].fill_null("unknown").to_list()
+        trips = self._events.trips.select("trip_id", *QUERIES, pl.col("duration_s").cast(pl.Float64).round(3))
+        return [
+            {name: value for name, value in trip.items() if value is not None}
+            | {"links": [link_ids[link] for link in trip["links"]]}
+            for trip in trips.sort("depart", maintain_order=True).to_dicts()
+        ]
+
+    def advance_to(self, time: datetime | str | float) -> None:
+        """Take in the events and run the training that are due by `time`. Without an offset it is in the city's zone."""
+        until = time_of(str(time), self._engine.calendar.zone, f"the time {time!r}")
+        if until < self._now:
+            raise InputError(f"{time} is before the replay's time, {self.now}; to go back, start another replay")
+        while job := self._engine.advance(until, newest=self._engine.now):
+            failing = [stage for stage in self._failures if stage in (job.stage, None)]
+            if failing:
+                self._failures.remove(failing[0])
+            self._engine.finish(job, job.failure("the test made it fail") if failing else job.run())
+            self._take_letters()
+        self._take_letters()
+        self._now = until
+
+    def advance(self, **duration: float) -> None:
+        """By a duration, as in `advance(hours=2, minutes=30)`."""
+        self.advance_to(self._now + timedelta(**duration).total_seconds())
+
+    def fail_next_update(self, stage: Stage | None = None) -> None:
+        """The next round of training, or the next of this stage, is refused: an alert, and the old model serves on."""
+        if stage and stage not in get_args(Stage):
+            raise InputError(f"the stage must be one of {', '.join(get_args(Stage))}")
+        self._failures.append(stage)
+
+    def served(self) -> Served:
+        return Served(replace(self._engine.snapshot(), clock=self._now), published_at=math.inf)
+
+    @property
+    def ready(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _take_letters(self) -> None:
+        letters = self._engine.outbox()
+        for letter in letters:
+            if isinstance(letter, Update) and letter.version != self.versions[-1]:
+                self.versions.append(letter.version)
+        self.verdicts += [letter for letter in letters if isinstance(letter, Verdict)]
+        self.alerts += [letter for letter in letters if isinstance(letter, Alert)]
+        self._engine.delivered(len(letters))
