@@ -1,6 +1,7 @@
 """From the bytes of Kafka messages and HTTP bodies to rows. No input raises: what is wrong becomes a `Fault`."""
 
 import codecs
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
@@ -18,6 +19,7 @@ from model_core.network import Network
 from model_core.records import Reject
 from model_core.validation.checks import Checks
 from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS, EventRules
+from model_core.validation.json_lists import NULL, column_of_json
 from model_core.validation.raw import JSON_ERRORS, RECORD_CHARS, column_of, json_fault, strict_json, value_at
 
 REGISTRY_HEADER_BYTES = 5  # a zero byte and a schema's id
@@ -72,7 +74,7 @@ class Decoder:
         self, network: Network, zone: ZoneInfo, traffic_lag_s: float = 0.0, layout: LayoutSettings = STANDARD
     ) -> None:
         self._rules = EventRules(network, zone, traffic_lag_s, layout)
-        self._trips = _Format(TRIP_FIELDS, layout.trips)
+        self._trips = _Format(TRIP_FIELDS, layout.trips, route="links")
         self._traffic = _Format(TRAFFIC_FIELDS, layout.traffic)
 
     def trips(self, values: Sequence[bytes | None]) -> Decoded:
@@ -115,7 +117,7 @@ class _Batch:
         count = len(self.message)
         # The first column is kept even if it is empty, to give the frame its length.
         used = [(field, values) for at, (field, values) in enumerate(self.columns.items()) if not at or _any(values)]
-        checks = Checks(pl.DataFrame([column_of(values).alias(field) for field, values in used]))
+        checks = Checks(pl.DataFrame([_as_column(values).alias(field) for field, values in used]))
         rows = rules(checks)
         if len(rows) == count:
             return Decoded(rows, self.message, [])
@@ -126,6 +128,10 @@ class _Batch:
             for row, *cause in checks.faults()
         ]
         return Decoded(rows, self.message[checks.good], faults)
+
+
+def _as_column(values: list[Any]) -> pl.Series:
+    return column_of_json(values) if values and type(values[0]) is msgspec.Raw else column_of(values)
 
 
 def _any(values: list[Any]) -> bool:
@@ -146,11 +152,16 @@ def _uneven(slot: dict[str, Any]) -> tuple[str, str] | None:
 class _Format:
     """Decodes only the keys that the layout names. Values may be of any type: the rules judge them."""
 
-    def __init__(self, fields: Sequence[str], paths: Mapping[Any, str]) -> None:
+    def __init__(self, fields: Sequence[str], paths: Mapping[Any, str], route: str = "") -> None:
+        """The field `route` is left as JSON, unless it lies within an object or shares its key."""
         self._paths = {field: paths.get(field, field) for field in fields}
-        keys = dict.fromkeys(key for path in self._paths.values() for key in (path, path.split(".")[0]))
+        keys = Counter(key for path in self._paths.values() for key in {path, path.split(".")[0]})
+        raw = {key for key in keys if key == self._paths.get(route) and "." not in key and keys[key] == 1}
         self._names = {key: f"field_{at}" for at, key in enumerate(keys)}
-        members = [(name, Any, msgspec.field(default=None, name=key)) for key, name in self._names.items()]
+        members = [
+            (name, msgspec.Raw if key in raw else Any, msgspec.field(default=NULL if key in raw else None, name=key))
+            for key, name in self._names.items()
+        ]
         record = msgspec.defstruct("Record", members, gc=False)
         self._blank, self._decode = record(), msgspec.json.Decoder(record).decode
 

@@ -129,3 +129,17 @@ def test_no_message_raises_and_none_is_judged_by_its_neighbours(decode, schema, 
     assert together.faults == [
         Fault(at, fault.item, fault.field, fault.reason) for at, one in enumerate(alone) for fault in one.faults
     ]
+
+
+@pytest.mark.parametrize("route", [b"[100,0,109]", b"[ 100 ,\n9223372036854775807,\t109 ]", b'["100",-1,1.09e2]'])
+def test_a_route_is_read_however_its_json_is_written(route):
+    decoded = DECODER.trips([encode(TRIP), encode(TRIP, links="@").replace(b'"@"', route), encode(TRIP, links=None)])
+    assert decoded.rows["links"].to_list() == [[1, 2, 3], [1, 0, 10]]
+
+
+@pytest.mark.parametrize(
+    "route", [b"[100,18446744073709551716,18446744073709551717]", b'["\xff"]', b"[1e999]", b"[[100]]"]
+)
+def test_a_route_that_only_looks_like_known_links_is_refused(route):
+    decoded = DECODER.trips([encode(TRIP, links="@").replace(b'"@"', route), encode(TRIP)])
+    assert ([fault.field for fault in decoded.faults], decoded.message.tolist()) == (["links"], [1])
