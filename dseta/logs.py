@@ -7,6 +7,7 @@ from pythonjsonlogger.orjson import OrjsonFormatter
 
 from model_core.settings import Section
 
+_handler = logging.StreamHandler()
 _FORMATS = {
     "text": logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"),
     "json": OrjsonFormatter(
@@ -21,10 +22,11 @@ class LogSettings(Section):
 
 
 def set_up_logging(settings: LogSettings) -> None:
-    logging.basicConfig(handlers=[handler := logging.StreamHandler()], level=settings.level)
-    handler.setFormatter(_FORMATS[settings.format])
+    _handler.setFormatter(_FORMATS[settings.format])
+    logging.basicConfig(handlers=[_handler])
+    logging.root.setLevel(settings.level)
     logging.captureWarnings(True)
 
 
 def logging_json() -> bool:
-    return any(handler.formatter is _FORMATS["json"] for handler in logging.root.handlers)
+    return _handler.formatter is _FORMATS["json"]

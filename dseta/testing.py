@@ -74,7 +74,7 @@ class Replay(Predictor):
         ]
 
     def advance_to(self, time: datetime | str | float) -> None:
-        """Take in the events and run the training that are due by `time`. Without an offset it is in the city's zone."""
+        """Take in the events and run the training that are due by `time`, which is local if it has no offset."""
         until = time_of(str(time), self._engine.calendar.zone, f"the time {time!r}")
         if until < self._now:
             raise InputError(f"{time} is before the replay's time, {self.now}; to go back, start another replay")

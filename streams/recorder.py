@@ -51,8 +51,9 @@ def published(cluster: Cluster) -> list[Update]:
         raise InputError(f"there is no topic {topic}: check --city, and that `dseta run` has been started")
     with closing(open_reader(cluster)) as reader:
         if newest_manifest(reader, topic):
-            follower = Follower(reader, topic, lambda update, _: updates.append(update), log.warning)
-            reader.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
+            follower = Follower(
+                reader, topic, lambda update, _: updates.append(update), log.warning, start=OFFSET_BEGINNING
+            )
             deadline, count = time.monotonic() + 4 * TIMEOUT_S, 0
             while not follower.poll(0.1):
                 if len(updates) > count:

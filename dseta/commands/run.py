@@ -54,6 +54,7 @@ def run(
     from streams.lease import Lease
     from streams.readers import read_events, read_network
     from streams.service import learn_from_http, learn_from_kafka
+    from streams.sinks import served_beyond
 
     links = read_network(network)
     with ExitStack() as stack:
@@ -61,7 +62,7 @@ def run(
         if cluster:
             lease = stack.enter_context(closing(Lease(cluster, store)))
             lease.acquire()
-        engine = Engine(links, zone, opened, settings.learning)
+        engine = Engine(links, zone, opened, settings.learning, served_beyond(opened, cluster) if cluster else None)
         if trips or traffic:
             engine.learn_history(
                 set_aside(read_events(engine.network, zone, trips, traffic, stream.traffic_lag_s, layout))
