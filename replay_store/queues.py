@@ -20,6 +20,9 @@ class Rows:
     def __len__(self) -> int:
         return sum(map(len, self._frames.values()))
 
+    def frames(self) -> list[pl.DataFrame]:
+        return list(self._frames.values())
+
     def earliest(self) -> float:
         return min((frame["time"][0] for frame in self._frames.values()), default=math.inf)
 
@@ -57,6 +60,11 @@ class Outbox:
         self._count += 1
         self._letters[numbered(self._count)] = letter
         batch.put(self._store.outbox, numbered(self._count), letter)
+
+    def discard(self, batch: Batch, kind: type[Letter]) -> None:
+        for name in [name for name, letter in self._letters.items() if isinstance(letter, kind)]:
+            del self._letters[name]
+            batch.delete(self._store.outbox, name)
 
     def delivered(self, count: int) -> None:
         if count:

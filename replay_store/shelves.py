@@ -34,12 +34,13 @@ class Shelf(Generic[Value]):
 
     def names(self) -> list[str]:
         """In order."""
-        found = []
+        return list(self.scan())
+
+    def scan(self) -> Iterator[str]:
         for key in self.db.keys(from_key=self.prefix):
             if not (isinstance(key, bytes) and key.startswith(self.prefix)):
                 break
-            found.append(key.removeprefix(self.prefix).decode())
-        return found
+            yield key.removeprefix(self.prefix).decode()
 
     def items(self) -> Iterator[tuple[str, Value]]:
         return ((name, self.decode(self.db[self.key(name)])) for name in self.names())

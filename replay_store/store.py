@@ -1,14 +1,16 @@
 """The store: everything that a learner needs to go on from where it stopped."""
 
+import fcntl
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import msgspec
 import orjson
 import polars as pl
-from rocksdict import BlockBasedOptions, DBCompressionType, Options, Rdict, WriteOptions
+from rocksdict import BlockBasedOptions, Checkpoint, DBCompressionType, Options, Rdict, WriteOptions
 
 from model_core.errors import DsetaError, FormatError
 from model_core.history import Segment
@@ -17,11 +19,16 @@ from model_core.records import READINGS, Reject
 from replay_store.shelves import Batch, Shelf, compress_frame, decode_frame, encode_frame, numbered
 
 FORMAT = 1
+MARKER, DATABASE = "FORMAT", "rocksdb"  # in the store's folder
 # Decoding a segment this small is all overhead, and a thin city has thousands, so they are kept decoded.
 SMALL_TRIPS = 64
 
 Letter = Update | Alert | Reject | Verdict
 _LETTERS: dict[str, type[Letter]] = {kind.__name__: kind for kind in (Update, Alert, Reject, Verdict)}
+
+
+class StoreInUseError(DsetaError):
+    """Another process has the store open."""
 
 
 class Store:
@@ -30,7 +37,13 @@ class Store:
     def __init__(self, path: Path, durable: bool = True) -> None:
         """Without `durable` it is scratch space: quicker, but not to be opened again after a crash."""
         self.path = path
-        self._db = _open(path)
+        self._marker = _lock(path)
+        try:
+            with self._reporting("open"):
+                self._db = Rdict(str(path / DATABASE), _options())
+        except DsetaError:
+            self._marker.close()
+            raise
         self._writing = WriteOptions()
         self._writing.sync, self._writing.disable_wal = durable, not durable
         db, frames = self._db, (encode_frame, decode_frame)
@@ -49,6 +62,7 @@ class Store:
         self._index = Shelf(db, b"segment/", msgspec.json.encode, msgspec.json.Decoder(Segment).decode)
         self._trips = Shelf(db, b"trips/", compress_frame, decode_frame)
         self._readings = Shelf(db, b"readings/", compress_frame, decode_frame)
+        self._slots_read: Shelf[list[int]] = Shelf(db, b"slots-read/", orjson.dumps, orjson.loads)
         self._segments = dict(self._index.items())
         self._small: dict[str, pl.DataFrame] = {}
 
@@ -59,16 +73,28 @@ class Store:
         self.close()
 
     def close(self) -> None:
-        self._db.close()
+        with self._marker, self._reporting("close"):
+            self._db.close()
 
     @contextmanager
     def batch(self) -> Iterator[Batch]:
         batch = Batch()
         yield batch
-        try:
+        with self._reporting("write to"):
             self._db.write(batch.writes, self._writing)
+
+    def checkpoint(self, folder: Path) -> None:
+        """Make the empty `folder` a store, as this one now stands. On the same disk it costs only hard links."""
+        with self._reporting("copy"):
+            Checkpoint(self._db).create_checkpoint(str(folder / DATABASE))
+        _mark(folder)
+
+    @contextmanager
+    def _reporting(self, verb: str) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:  # rocksdict raises nothing more specific
-            raise DsetaError(f"{self.path}: could not write to the store: {error}") from error
+            raise DsetaError(f"{self.path}: could not {verb} the store: {error}") from error
 
     def segments(self) -> list[Segment]:
         """In order of their hours."""
@@ -88,18 +114,28 @@ class Store:
         found = self._readings.get(_name(segment))
         return READINGS.to_frame() if found is None else found
 
-    def add(self, batch: Batch, segment: Segment, trips: pl.DataFrame, readings: pl.DataFrame | None = None) -> None:
+    def readings_of(self, slots: set[int]) -> Iterator[pl.DataFrame]:
+        """The readings of every segment that has any of these slots."""
+        return (self.readings(self._segments[name]) for name, read in self._slots_read.items() if slots & set(read))
+
+    def flag(self, batch: Batch, segment: Segment) -> None:
+        """Store whether it is in quarantine."""
         self._segments[_name(segment)] = segment
-        self._small.pop(_name(segment), None)
         batch.put(self._index, _name(segment), segment)
+
+    def add(self, batch: Batch, segment: Segment, trips: pl.DataFrame, readings: pl.DataFrame | None = None) -> None:
+        self.flag(batch, segment)
+        self._small.pop(_name(segment), None)
         if segment.trips:
             batch.put(self._trips, _name(segment), trips)
         if readings is not None and len(readings):
             batch.put(self._readings, _name(segment), readings)
+            batch.put(self._slots_read, _name(segment), readings["slot"].unique().to_list())
 
     def rewrite(self, segment: Segment, trips: pl.DataFrame) -> None:
-        with self.batch() as batch:
-            self.add(batch, segment, trips)
+        if _name(segment) in self._segments:  # a round that was given up must not bring back what has expired
+            with self.batch() as batch:
+                self.add(batch, segment, trips)
 
     def expire(self, batch: Batch, segments: Sequence[Segment]) -> None:
         for segment in segments:
@@ -108,6 +144,7 @@ class Store:
             batch.delete(self._index, _name(segment))
             batch.delete(self._trips, _name(segment))
             batch.delete(self._readings, _name(segment))
+            batch.delete(self._slots_read, _name(segment))
             del self._segments[_name(segment)]
             self._small.pop(_name(segment), None)
 
@@ -116,20 +153,34 @@ def _name(segment: Segment) -> str:
     return f"{numbered(segment.end)}/{numbered(segment.day)}"
 
 
-def _open(path: Path) -> Rdict:
+def require_store(path: Path) -> None:
     """The format is kept beside the database, so that a store of another format is refused untouched."""
-    marker = path / "FORMAT"
-    if not marker.exists():
-        path.mkdir(parents=True, exist_ok=True)
-        (path / "FORMAT.new").write_text(f"{FORMAT}\n")
-        (path / "FORMAT.new").replace(marker)
-    if (found := marker.read_text().strip()) != str(FORMAT):
+    if not (path / MARKER).is_file():
+        raise FormatError(f"{path}: this is not a store, or not a whole one: it has no {MARKER} file")
+    if (found := (path / MARKER).read_text(errors="replace").strip()) != str(FORMAT):
         raise FormatError(f"{path}: the store is in format {found}, and this version of dseta reads format {FORMAT}")
+
+
+def _mark(path: Path) -> None:
+    path.mkdir(parents=True, exist_ok=True)
+    with (path / f"{MARKER}.new").open("w") as marker:
+        print(FORMAT, file=marker, flush=True)
+        os.fsync(marker.fileno())
+    (path / f"{MARKER}.new").replace(path / MARKER)
+
+
+def _lock(path: Path) -> BinaryIO:
+    """RocksDB has a lock too, but a second process rewrites some of the first one's files before it meets that."""
+    if not (path / MARKER).exists() and not (path / DATABASE).exists():
+        _mark(path)
+    require_store(path)
+    marker = (path / MARKER).open("r+b")
     try:
-        return Rdict(str(path / "rocksdb"), _options())
-    except Exception as error:
-        hint = "another process has it open" if "lock" in str(error).lower() else error
-        raise DsetaError(f"{path}: could not open the store: {hint}") from error
+        fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        marker.close()
+        raise StoreInUseError(f"{path}: could not open the store: another process has it open") from None
+    return marker
 
 
 def _options() -> Options:

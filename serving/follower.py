@@ -15,18 +15,25 @@ log = logging.getLogger(__name__)
 class Follower:
     """`accept` takes each update with the wall time at which it was published, and may refuse it with a FormatError.
 
-    `skip` is told why an update was passed over.
+    `skip` is told why an update was passed over. `start` is an offset to read from in place of the newest base.
     """
 
     def __init__(
-        self, reader: Consumer, topic: str, accept: Callable[[Update, float], None], skip: Callable[[str], None]
+        self,
+        reader: Consumer,
+        topic: str,
+        accept: Callable[[Update, float], None],
+        skip: Callable[[str], None],
+        start: int | None = None,
     ) -> None:
         self._reader, self._topic, self._accept, self._skip = reader, topic, accept, skip
         self._chunks: list[bytes] = []
         self._applied: Manifest | None = None
         self._goal: int | None = None
-        newest = newest_manifest(reader, topic)
-        self._start_at(newest.base_offset if newest else OFFSET_BEGINNING)
+        if start is None:
+            newest = newest_manifest(reader, topic)
+            start = newest.base_offset if newest else OFFSET_BEGINNING
+        self._start_at(start)
 
     def _start_at(self, offset: int) -> None:
         self._start = offset

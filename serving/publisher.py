@@ -1,6 +1,7 @@
 """Writes the learner's updates to the serving topic."""
 
 import logging
+from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 
@@ -25,6 +26,8 @@ class Publisher:
         self._cluster, self._topic = cluster, cluster.topic("models")
         self._producer: Producer | None = None
         self._last: Manifest | None = None
+        self._own_bases: deque[str] = deque(maxlen=16)  # the checksums of the last that it sent, or tried to
+        self._next_offset: int | None = None  # if nobody else writes
 
     def latest(self) -> Manifest | None:
         """The newest manifest on the topic, with its `sequence`, `version` and `clock`."""
@@ -34,7 +37,7 @@ class Publisher:
     def publish(self, updates: Sequence[Update]) -> None:
         """Returns once the broker has them all. After a `BrokerError`, call it again with the same updates."""
         if self._producer is None:
-            self._last = self.latest()
+            self._last, self._next_offset = self._latest_unless_overtaken(), None
             self._producer = self._cluster.producer(linger_ms=0, message_timeout_ms=DELIVERY_TIMEOUT_MS)
         try:
             for update in updates:
@@ -45,8 +48,19 @@ class Publisher:
             self._producer = None
             raise BrokerError(f"cannot publish to {self._topic}: {error.args[0].str()}") from None
 
+    def _latest_unless_overtaken(self) -> Manifest | None:
+        """Every learner starts with a base. So one that was cut off or frozen finds its successor here."""
+        latest = self.latest()
+        if self._last and not latest:
+            raise DsetaError(f"{self._topic} has been emptied; start the learner again to fill it")
+        if self._last and latest and latest.base_checksum not in (self._last.base_checksum, *self._own_bases):
+            raise DsetaError(f"another learner has taken over {self._cluster.city}: it has published to {self._topic}")
+        return latest
+
     def _publish(self, producer: Producer, update: Update) -> None:
         last, digest = self._last, checksum(update)
+        if update.kind == "base" and digest not in self._own_bases:
+            self._own_bases.append(digest)
         if last and (digest == last.base_checksum if update.kind == "base" else update.sequence <= last.sequence):
             log.info("%s update %d is already on %s", update.kind, update.sequence, self._topic)
             return
@@ -83,6 +97,9 @@ class Publisher:
             producer.flush()
         if errors:
             raise KafkaException(errors[0])
+        if self._next_offset not in (None, offsets[0]):
+            self._latest_unless_overtaken()  # chunks mean nothing to a worker until their manifest follows
+        self._next_offset = offsets[-1] + 1
         return offsets[0]
 
     def _delete_before(self, offset: int) -> None:

@@ -29,15 +29,16 @@ from model_core.records import SLOT_S, Events
 from model_core.release import UNTRAINED, Release
 from model_core.rounds import Outcome, Stage, outgrown
 from model_core.settings import LearningSettings
-from model_core.snapshot import Snapshot, decode_network, encode_network
+from model_core.snapshot import Snapshot, encode_network
 from model_core.traffic import HINDSIGHT_S, MEMORY_S, Entries, Traffic
 from replay_store.queues import Outbox
 from replay_store.shelves import Batch, numbered
 from replay_store.store import Letter, Store
-from streams.hours import OpenHour
+from streams.hours import OpenHour, reverse_quarantine
 from streams.intake import STEP_S, Intake
 from streams.jobs import Job
 from streams.stats import Stats
+from streams.takeover import BEHIND, known_network
 from streams.timeline import SCORES, Timeline
 
 __all__ = ["Engine", "Job", "Outcome"]
@@ -56,18 +57,23 @@ class State(msgspec.Struct):
     feed_at: float | None = None  # when the traffic feed was last heard from
     traffic_at: float | None = None
     holding: bool = False  # a rollback is in force
+    nights_from: float = 0  # until then the store holds too little to refit the profile that was taken over
 
 
 class Engine:
     """For one thread at a time."""
 
-    def __init__(self, network: Network, zone: ZoneInfo, store: Store, settings: LearningSettings) -> None:
-        self.settings, self.stats, self._store = settings, Stats(), store
+    def __init__(
+        self, network: Network, zone: ZoneInfo, store: Store, settings: LearningSettings, served: Snapshot | None = None
+    ) -> None:
+        """`served` is what workers hold, if the store is behind it. Nothing is published until it has caught up."""
+        self._served = served
+        self.settings, self.stats, self.store = settings, Stats(), store
         self._state = msgspec.convert(store.state.get("engine") or {"zone": zone.key}, State)
         if self._state.zone != zone.key:
             raise InputError(f"{store.path}: the store's days are those of {self._state.zone}, not of {zone.key}")
-        known = store.blobs.get("network")
-        self.network = network if known is None else decode_network(known).updated(network)
+        known = known_network(store, served)
+        self.network = network if known is None else known.updated(network)
         self.calendar = Calendar.of(zone, settings.country, settings.holidays)
         self._train_from = self.calendar.timestamp(settings.train_from) if settings.train_from else -math.inf
         self._intake = Intake(store, self.now, self.stats.counts)
@@ -82,6 +88,10 @@ class Engine:
             self._traffic = replace(self.snapshot(), clock=0).with_slot(payload).traffic
         with self._batch() as batch:
             batch.put(store.blobs, "network", encode_network(self.network))
+            if served:
+                self._state.sequence = 0  # so that it is still seen to be behind after a restart
+                self._outbox.discard(batch, Update)
+                self._alert(batch, "store-behind", BEHIND.format(served.version))
             self._publish(batch, "base")
 
     @property
@@ -130,26 +140,32 @@ class Engine:
                 entries = self._step(batch, state.now, stop)
                 if stop == hour:
                     self._close_hour(batch, hour)
-                batch.put(self._store.slots, numbered(stop), self._publish(batch, "slot", entries))
+                batch.put(self.store.slots, numbered(stop), self._publish(batch, "slot", entries))
+                idle_night = stop == hour and self._schedule(batch, hour)
+            if idle_night:
+                with self._batch() as batch:
+                    self._end_day(batch, hour, None)
         return job
 
     def finish(self, job: Job, outcome: Outcome | None) -> None:
         """Take the outcome of the job that is out; None if it hung."""
         outcome = outcome or job.failure("it hung")
         self._job = None
+        if (job.stage, job.time) not in self._state.due:  # a rollback came between
+            return
         with self._batch() as batch:
             self._state.due = [due for due in self._state.due if due != (job.stage, job.time)]
             if verdict := outcome.verdict:
                 self._outbox.add(batch, verdict)
-                batch.put(self._store.verdicts, verdict.version, verdict)
+                batch.put(self.store.verdicts, verdict.version, verdict)
                 self.stats.rounds[verdict.stage, verdict.accepted] += 1
                 if not verdict.accepted:
                     serving = self._timeline.live.release.version
                     self._alert(batch, "update-refused", f"{verdict.version}: {verdict.reason}; {serving} serves on")
-            if outcome.release and not self._state.holding:
-                self._serve(batch, outcome.release)
             if job.stage != "hourly":
-                self._expire(batch, job.time)
+                self._end_day(batch, job.time, outcome.release)
+            elif outcome.release:
+                self._serve(batch, outcome.release)
 
     def run_until(self, until: float) -> None:
         """Advance, with the clock waiting for training."""
@@ -174,9 +190,8 @@ class Engine:
         self._state.now = self._state.heard_at = snapshot.clock
         with self._batch() as batch:
             live = snapshot.traffic.entries(snapshot.clock - HINDSIGHT_S)
-            batch.put(self._store.slots, numbered(snapshot.clock), snapshot.slot_payload(live))
-            for release in (snapshot.release.base, snapshot.release):
-                self._timeline.serve(batch, snapshot.clock, release, snapshot.calibration)
+            batch.put(self.store.slots, numbered(snapshot.clock), snapshot.slot_payload(live))
+            self._timeline.adopt(batch, snapshot.clock, snapshot.release, snapshot.calibration)
             self._publish(batch, "base")
 
     def hold(self, version: str | None) -> None:
@@ -187,6 +202,8 @@ class Engine:
             if release:
                 self._state.due.clear()
                 self._serve(batch, release, whole=True)
+        if release and self._job:
+            self._job.cancel()
 
     def alert(self, kind: str, message: str) -> None:
         with self._batch() as batch:
@@ -209,7 +226,9 @@ class Engine:
 
     def _step(self, batch: Batch, since: float, stop: float) -> Entries:
         """Make known what is due by `stop`."""
-        trips, readings = self._intake.take(batch, stop, self._traffic)
+        trips, taken = self._intake.take(batch, stop, self._traffic)
+        readings = self._hour.unseen(taken, since)
+        self.stats.counts["duplicate_readings"] += len(taken) - len(readings)
         readings = self._with_probes(trips, readings)
         observed = observe(self._traffic, self._timeline.profiles(), trips, readings, since)
         self._traffic, self._state.now = observed.traffic, stop
@@ -255,31 +274,50 @@ class Engine:
                 f"{unknown} of the last {unknown + counts['readings']} readings are of links that the network lacks"
             )
             self._alert(batch, "feed-unmatched", message)
-        for name in self._store.slots.names():
+        for name in self.store.slots.names():
             if int(name) < end - HINDSIGHT_S - max(MEMORY_S.values()) - SLOT_S:
-                batch.delete(self._store.slots, name)
-        self._schedule(end)
+                batch.delete(self.store.slots, name)
 
-    def _schedule(self, end: int) -> None:
+    def _schedule(self, batch: Batch, end: int) -> bool:
+        """True for a night on which no round will end the day."""
         state, day = self._state, self.calendar.day(end)
         night = day > (self.calendar.day(end - 1) if state.night is None else state.night)
         state.night = max(day, state.night or day)
-        if end < self._train_from or state.holding:
-            return
-        release, segments = self._timeline.live.release, self._store.segments()
+        if end < self._train_from:
+            return False
+        if not state.holding and (stage := self._stage_due(batch, night and end >= state.nights_from)):
+            state.due.append((stage, end))
+        return night and all(stage == "hourly" for stage, _ in state.due)
+
+    def _stage_due(self, batch: Batch, night: bool) -> Stage | None:
+        if night and reverse_quarantine(self.store, batch):
+            self._alert(batch, "quarantine-reversed", "most trips were in quarantine, so they now count as the norm")
+        release, segments = self._timeline.live.release, self.store.segments()
         trips = trip_count(segment for segment in segments if not segment.quarantined)
-        first = not release.grown_on and all(stage != "initial" for stage, _ in state.due)
+        first = not release.grown_on and all(stage != "initial" for stage, _ in self._state.due)
         if (night or first) and outgrown(release, trips, self.settings):
-            state.due.append(("initial", end))
-        elif segments and (night or release.version == UNTRAINED) and segments[-1].end > release.base.trained_at:
-            state.due.append(("nightly", end))
-        elif not isinstance(release.model, LinkSum):
-            state.due.append(("hourly", end))
+            return "initial"
+        if segments and (night or release.version == UNTRAINED) and segments[-1].end > release.base.trained_at:
+            return "nightly"
+        return None if isinstance(release.model, LinkSum) else "hourly"
+
+    def _take_over(self, served: Snapshot, now: float) -> None:
+        """The store has caught up. Learning goes on from the served model, which saw more than the topics kept."""
+        state, segments, self._served = self._state, self.store.segments(), None
+        with self._batch() as batch:
+            if not state.holding:
+                self._timeline.adopt(batch, now, served.release, served.calibration)
+                state.due.clear()
+                if trip_count(segments) < served.release.grown_on:
+                    state.nights_from = (segments[0].end if segments else now) + 7 * DAY_S
+            self._publish(batch, "base")
 
     def _next_job(self, newest: float) -> Job | None:
         state = self._state
         if self._job:
             return None
+        if self._served and state.now and state.now >= self._served.clock:
+            self._take_over(self._served, state.now)
         # An hourly round is stale once any later round is due.
         state.due = [(s, t) for s, t in state.due if s != "hourly" or (t > newest - DAY_S and t == state.due[-1][1])]
         if not state.due:
@@ -290,11 +328,11 @@ class Engine:
 
     def course(self, stage: Stage, time: float) -> Course:
         """What a round at `time` has to learn from."""
-        segments = [segment for segment in self._store.segments() if segment.end <= time]
+        segments = [segment for segment in self.store.segments() if segment.end <= time]
         if stage != "initial":
             segments = worth_keeping(segments, self.calendar.day(time), self.settings.replay_days)
         sound = [segment for segment in segments if not segment.quarantined]
-        return Course(self.network, self.calendar, self._store, sound, time, self.settings)
+        return Course(self.network, self.calendar, self.store, sound, time, self.settings)
 
     def _serve(self, batch: Batch, release: Release, whole: bool = False) -> None:
         live = self._timeline.live
@@ -303,10 +341,15 @@ class Engine:
         self._timeline.serve(batch, self.now or 0, release, calibration)
         self._publish(batch, "hourly" if release.parent and not whole else "base")
 
-    def _expire(self, batch: Batch, time: float) -> None:
-        segments = self._store.segments()
+    def _end_day(self, batch: Batch, time: float, release: Release | None) -> None:
+        """With a new release or without, a base bounds the serving topic, and expiry the store."""
+        if release:
+            self._serve(batch, release)
+        else:
+            self._publish(batch, "base")
+        segments = self.store.segments()
         kept = set(worth_keeping(segments, self.calendar.day(time), self.settings.replay_days))
-        self._store.expire(batch, [segment for segment in segments if segment not in kept])
+        self.store.expire(batch, [segment for segment in segments if segment not in kept])
         self._timeline.expire(batch, time)
 
     def _publish(self, batch: Batch, kind: Literal["base", "hourly", "slot"], entries: Entries | None = None) -> bytes:
@@ -315,8 +358,9 @@ class Engine:
             payload = snapshot.slot_payload(entries or {})
         else:
             payload = snapshot.base_payload() if kind == "base" else snapshot.release.encode()
-        self._state.sequence += 1
-        self._outbox.add(batch, Update(kind, self._state.sequence, snapshot.version, snapshot.clock, payload))
+        if not self._served:
+            self._state.sequence += 1
+            self._outbox.add(batch, Update(kind, self._state.sequence, snapshot.version, snapshot.clock, payload))
         return payload
 
     def _alert(self, batch: Batch, kind: str, message: str) -> None:
@@ -325,6 +369,6 @@ class Engine:
 
     @contextmanager
     def _batch(self) -> Iterator[Batch]:
-        with self._store.batch() as batch:
+        with self.store.batch() as batch:
             yield batch
-            batch.put(self._store.state, "engine", msgspec.structs.asdict(self._state))
+            batch.put(self.store.state, "engine", msgspec.structs.asdict(self._state))

@@ -1,13 +1,17 @@
 """The open hour, and its closing into the segments of the days."""
 
 import math
+from dataclasses import replace
+from itertools import chain
 
 import polars as pl
 
 from model_core.calendar import Calendar
-from model_core.history import Segment
+from model_core.history import Segment, trip_count
 from model_core.observation import beyond_any_jam
 from model_core.profile import Profile
+from model_core.records import SLOT_S
+from model_core.traffic import HINDSIGHT_S
 from replay_store.queues import Rows
 from replay_store.shelves import Batch
 from replay_store.store import Store
@@ -23,6 +27,14 @@ class OpenHour:
     def add(self, batch: Batch, trips: pl.DataFrame, readings: pl.DataFrame) -> None:
         self._trips.add(batch, trips)
         self._readings.add(batch, readings)
+
+    def unseen(self, readings: pl.DataFrame, now: float) -> pl.DataFrame:
+        """Live traffic knows a repeated reading for some hours. One that is older is looked up in the store."""
+        slots = readings["slot"].to_numpy()
+        if old := set(slots[slots < (now - HINDSIGHT_S) // SLOT_S].tolist()):
+            for stored in chain(self._readings.frames(), self._store.readings_of(old)):
+                readings = readings.join(stored, on=["slot", "link"], how="anti", maintain_order="left")
+        return readings
 
     def close(self, batch: Batch, end: int, profile: Profile) -> tuple[pl.DataFrame | None, float | None]:
         """Returns its trips, if any, and the ratio to the link-time sum if that has them quarantined."""
@@ -43,3 +55,13 @@ class OpenHour:
             readings = pl.concat(parts) if parts and day == today else None
             self._store.add(batch, Segment(end, day, len(part), ratio is not None), part, readings)
         return trips, ratio
+
+
+def reverse_quarantine(store: Store, batch: Batch) -> bool:
+    """A feed that was broken at first would keep all later hours in quarantine. So two trips in three outvote it."""
+    segments = store.segments()
+    if 3 * trip_count(segment for segment in segments if segment.quarantined) <= 2 * trip_count(segments):
+        return False
+    for segment in segments:
+        store.flag(batch, replace(segment, quarantined=not segment.quarantined))
+    return True

@@ -13,6 +13,8 @@ from model_core.rounds import Outcome, Stage, run_round
 
 log = logging.getLogger(__name__)
 
+SILENT_S = 3600  # a night may take any time, but one that makes no step for this long has hung
+
 
 class _Stopped(Exception):
     pass
@@ -23,28 +25,33 @@ class Job:
 
     def __init__(self, stage: Stage, course: Course, live: Release) -> None:
         self.stage, self.time = stage, course.time
-        self.timeout_s = course.settings.hourly_timeout_s if stage == "hourly" else None
         self._course, self._live = course, live
         self._cancelled = False
+        self._allowed_s = course.settings.hourly_timeout_s if stage == "hourly" else SILENT_S
+        self._counted_from = time.monotonic()
+
+    @property
+    def overdue_s(self) -> float:
+        return time.monotonic() - self._counted_from - self._allowed_s
 
     def run(self) -> Outcome:
         """Never raises: a round that fails is a refusal, and the old model serves on."""
-        started = time.monotonic()
-
-        def tick() -> None:
-            if self._cancelled:
-                raise _Stopped("it was stopped")
-            if self.timeout_s is not None and time.monotonic() - started > self.timeout_s:
-                raise _Stopped(f"it took over {self.timeout_s:g} s")
-
         torch.set_num_threads(self._course.settings.threads)
         try:
-            return run_round(self.stage, replace(self._course, tick=tick), self._live)
+            return run_round(self.stage, replace(self._course, tick=self._tick), self._live)
         except _Stopped as stop:
             return self.failure(str(stop))
         except Exception as error:
             log.exception("%s training failed", self.stage)
             return self.failure(f"it failed with {error!r}")
+
+    def _tick(self) -> None:
+        if self._cancelled:
+            raise _Stopped("it was stopped")
+        if self.stage != "hourly":
+            self._counted_from = time.monotonic()
+        elif self.overdue_s > 0:
+            raise _Stopped(f"it took over {self._allowed_s:g} s")
 
     def cancel(self) -> None:
         self._cancelled = True

@@ -13,6 +13,7 @@ from replay_store.store import Letter
 from serving.kafka import BrokerError
 from streams.batches import Batch, Receipt, admit
 from streams.clock import NEVER, Clock
+from streams.control import answer_commands
 from streams.decoding import Decoder
 from streams.engine import Engine, Job, Outcome
 from streams.settings import StreamSettings
@@ -49,8 +50,7 @@ class Training:
 
     @property
     def over(self) -> bool:
-        hung = self.job.timeout_s is not None and self.elapsed_s > self.job.timeout_s + HUNG_S
-        return hung or self.outcome is not None or not self.thread.is_alive()
+        return self.job.overdue_s > HUNG_S or self.outcome is not None or not self.thread.is_alive()
 
 
 class Learner:
@@ -129,6 +129,7 @@ class Learner:
         return self._undelivered
 
     async def _step(self) -> None:
+        await self._thread.call(answer_commands, self.engine)
         if self.training and self.training.over:
             self.training.job.cancel()
             await self._thread.call(self.engine.finish, self.training.job, self.training.outcome)

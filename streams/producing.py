@@ -16,7 +16,7 @@ class Sender:
         )
         self._failure: str | None = None
 
-    def send(self, name: TopicName, value: bytes) -> None:
+    def send(self, name: TopicName, value: bytes | None) -> None:
         while True:
             try:
                 self._producer.produce(self._cluster.topic(name), value, on_delivery=self._note)

@@ -2,48 +2,66 @@
 
 import logging
 import os
+import time
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
 
+from model_core.errors import FormatError
 from model_core.messages import Alert, Update, Verdict
 from model_core.records import Reject
 from model_core.release import UNTRAINED
-from replay_store.store import Letter
-from serving.kafka import Cluster
-from serving.predictor import Predictor
+from model_core.snapshot import Snapshot
+from replay_store.store import Letter, Store
+from serving.follower import Follower
+from serving.kafka import BrokerError, Cluster
+from serving.predictor import Predictor, advance
 from serving.publisher import Publisher
 from serving.settings import TopicName
-from serving.topic import Manifest
+from serving.topic import newest_manifest, open_reader
 from streams.producing import Sender
 
 log = logging.getLogger(__name__)
 
-STORE_BEHIND = (
-    "the store is behind the serving topic, so it was lost or restored; it is being rebuilt from the topics, and "
-    "workers keep version {} until a night's model has caught up. To start the city anew, delete the serving topic"
-)
+LOAD_S = 300
+
+
+def served_beyond(store: Store, cluster: Cluster) -> Snapshot | None:
+    """What workers hold, if it is trained and did not come from this store as it now stands."""
+    topic, state = cluster.topic("models"), store.state.get("engine") or {"sequence": 0, "now": None}
+    with closing(open_reader(cluster)) as reader:
+        newest = newest_manifest(reader, topic)
+        if newest is None or newest.version == UNTRAINED:
+            return None
+        if newest.sequence <= state["sequence"] and newest.clock <= (state["now"] or 0):
+            return None
+        served: Snapshot | None = None
+
+        def accept(update: Update, _: float) -> None:
+            nonlocal served
+            served = advance(served, update)
+
+        skipped: list[str] = []
+        follower, deadline = Follower(reader, topic, accept, skipped.append), time.monotonic() + LOAD_S
+        while not follower.poll(0.1):
+            if served is None and len(set(skipped)) < len(skipped):  # it went back to an older base, in vain
+                raise FormatError(f"the store is behind the serving topic, which cannot be loaded: {skipped[0]}")
+            if time.monotonic() > deadline:
+                raise BrokerError(f"cannot read the topic {topic}: timed out")
+        return served
 
 
 class KafkaSink:
     def __init__(self, cluster: Cluster) -> None:
         self._publisher = Publisher(cluster)
         self._sender = Sender(cluster)
-        self._inherited = self._publisher.latest()  # until this store has a base that may replace it
-        self._warned = False
 
     def deliver(self, letters: Sequence[Letter]) -> None:
         updates, notices = _sort(letters)
-        if updates and self._inherited and _falls_short(updates[0], self._inherited):
-            if not self._warned:
-                alert = Alert(self._inherited.clock, "store-behind", STORE_BEHIND.format(self._inherited.version))
-                notices["alerts"].append(msgspec.json.encode(alert))
-                letters = [*letters, alert]
-            self._warned = True
-        elif updates:
+        if updates:
             self._publisher.publish(updates)
-            self._inherited = None
         for topic, values in notices.items():
             for value in values:
                 self._sender.send(topic, value)
@@ -62,16 +80,13 @@ class LocalSink:
         self._predictor.apply(updates)
         for name, values in notices.items():
             if values:
-                with (self._folder / f"{name}.jsonl").open("ab") as file:
+                with (self._folder / f"{name}.jsonl").open("a+b") as file:
+                    if file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
+                        file.write(b"\n")  # a full disk cut the last line, which now comes again
                     file.writelines(value + b"\n" for value in values)
                     file.flush()
                     os.fsync(file.fileno())
         _log(letters)
-
-
-def _falls_short(update: Update, published: Manifest) -> bool:
-    untrained = update.version == UNTRAINED != published.version
-    return update.kind != "base" or update.clock < published.clock or untrained
 
 
 def _sort(letters: Sequence[Letter]) -> tuple[list[Update], dict[TopicName, list[bytes]]]:

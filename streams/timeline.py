@@ -2,6 +2,7 @@
 
 from dataclasses import astuple, dataclass
 from functools import cache
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -11,11 +12,13 @@ from model_core.calendar import DAY_S
 from model_core.calibration import Calibration
 from model_core.errors import InputError
 from model_core.inputs import Inputs, link_time_sum
+from model_core.messages import Verdict
 from model_core.network import Network
 from model_core.observation import spans, within_hindsight
 from model_core.profile import Profile
 from model_core.records import Routes, as_planned
 from model_core.release import UNTRAINED, Release
+from model_core.rounds import Stage
 from model_core.route_shape import shape_of
 from model_core.traffic import HINDSIGHT_S, Traffic
 from replay_store.shelves import Batch
@@ -60,26 +63,45 @@ class Timeline:
         stored = [(period.start, period.release.version, astuple(period.calibration)) for period in self._periods]
         batch.put(self._store.state, "timeline", stored)
 
+    def adopt(self, batch: Batch, start: float, release: Release, calibration: Calibration) -> None:
+        """Serve a release that was trained elsewhere. It may replace a base of its name, so no hourly version stays."""
+        for name, verdict in self._store.verdicts.items():
+            if verdict.stage == "hourly":
+                self._forget(batch, name)
+        base = Release.decode(release.base.encode(), self._network)
+        adopted = base.changed(release.encode()) if release.parent else base
+        for each in {base, adopted}:
+            if each.version != UNTRAINED:
+                stage = cast(Stage, each.version.partition("-")[0])
+                verdict = Verdict(each.trained_at, stage, each.version, each.model.kind, 0, True, "trained elsewhere")
+                batch.put(self._store.verdicts, each.version, verdict)
+                batch.put(self._store.releases, each.version, each.encode())
+        self._periods = [Period(start, adopted, calibration)]
+        self.serve(batch, start, adopted, calibration)
+
     def load(self, version: str) -> Release:
         if version == UNTRAINED:
             return Release.untrained(self._network)
         payload = self._store.releases.get(version)
         if payload is None:
-            raise InputError(f"the store has no version {version}")
+            raise InputError(f"the store has no version {version}; see `dseta models list`")
         base = unpack(payload)[0]["base"]
         return Release.decode(payload, self._network) if base == version else self.load(base).changed(payload)
 
     def expire(self, batch: Batch, now: float) -> None:
         """Forget old versions and their verdicts, but for any that a kept one needs."""
-        verdicts = dict(self._store.verdicts.items())
-        needed = {release.version for p in self._periods for release in (p.release, p.release.base)}
-        for name, verdict in verdicts.items():
-            if (
-                now - verdict.time > (KEEP_HOURLY_S if verdict.stage == "hourly" else KEEP_BASES_S)
-                and name not in needed
-            ):
-                batch.delete(self._store.verdicts, name)
-                batch.delete(self._store.releases, name)
+        kept = {release.version for p in self._periods for release in (p.release, p.release.base)}
+        for name, verdict in self._store.verdicts.items():
+            if now - verdict.time <= (KEEP_HOURLY_S if verdict.stage == "hourly" else KEEP_BASES_S):
+                kept.add(name)
+                if verdict.stage == "hourly" and (payload := self._store.releases.get(name)):
+                    kept.add(unpack(payload)[0]["base"])
+        for name in set(self._store.verdicts.names()) - kept:
+            self._forget(batch, name)
+
+    def _forget(self, batch: Batch, version: str) -> None:
+        batch.delete(self._store.verdicts, version)
+        batch.delete(self._store.releases, version)
 
     def score(self, trips: pl.DataFrame, traffic: Traffic) -> pl.DataFrame:
         """Arrived trips, with the answers that they would have been given; NaN for those that left too long ago."""

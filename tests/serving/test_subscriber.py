@@ -42,9 +42,10 @@ def test_no_request_fails_through_damage_and_a_rollback_and_every_worker_ends_on
     def misbehave():
         publish_damaged(cluster, v2, "cut off")
         publish_damaged(cluster, v3, "flipped bit")
-        publisher.publish([v4])
+        restarted = Publisher(cluster)
+        restarted.publish([v4])
         eventually(lambda: len(swaps) == 2)
-        publisher.publish([replace(v4, sequence=5, payload=b"whole, but no model"), rollback])
+        restarted.publish([replace(v4, sequence=5, payload=b"whole, but no model"), rollback])
         eventually(lambda: len(swaps) == 3)
 
     with dseta.Subscriber(cluster.brokers, cluster.city, on_swap=note_and_fail) as worker, ThreadPoolExecutor() as pool:

@@ -1,6 +1,5 @@
 """The engine, on a real store. Each test goes on from a copy of one store that holds a first model."""
 
-import shutil
 from dataclasses import replace
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -19,9 +18,10 @@ from model_core.records import Events, Routes
 from model_core.settings import LearningSettings
 from model_core.snapshot import Snapshot
 from model_core.validation import events_of, network_of
+from replay_store.check import stored_readings
 from replay_store.store import Store
 from streams.engine import Engine
-from tests.support.engines import between, letters, open_engine, same_weights, stored_trips
+from tests.support.engines import between, letters, open_engine, same_weights, stored_trips, trained_store
 from tests.support.updates import ZONE, tiny_city
 
 START, NIGHT = TINY.time_of(2), TINY.time_of(3)
@@ -37,25 +37,15 @@ def events():
     return tiny_city()[2]
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory, events):
-    path = tmp_path_factory.mktemp("trained")
-    with open_engine(path) as (engine, _):
-        engine.ingest(between(events, stop=START))
-        engine.run_until(START)
-        engine.delivered(len(engine.outbox()))
-    return path
-
-
 @pytest.fixture
-def path(trained, tmp_path):
-    return shutil.copytree(trained, tmp_path / "store")
+def path(tmp_path):
+    return trained_store(tmp_path / "store")
 
 
 @pytest.fixture(scope="module")
-def ordinary(trained, tmp_path_factory, events):
+def ordinary(tmp_path_factory, events):
     """The next day, undisturbed: the night's release, the stored trips and the outbox."""
-    with open_engine(shutil.copytree(trained, tmp_path_factory.mktemp("day") / "store")) as (engine, store):
+    with open_engine(trained_store(tmp_path_factory.mktemp("day"))) as (engine, store):
         engine.ingest(between(events, START, NIGHT))
         engine.run_until(NIGHT)
         return engine.snapshot().release, stored_trips(store), engine.outbox()
@@ -178,20 +168,61 @@ def test_a_slot_that_comes_late_does_not_reach_a_trip_that_left_before_it(path, 
         assert change(at(11)) == 1
 
 
-def test_an_hour_of_tripled_durations_is_quarantined_and_never_learned(path, events):
-    broken = pl.col("time").is_between(at(8), at(9), closed="right")
-    day = between(events, START, NIGHT)
-    longer = day.trips.with_columns(
-        depart=pl.col("depart") - pl.when(broken).then(2 * pl.col("duration_s")).otherwise(0),
-        duration_s=pl.when(broken).then(3 * pl.col("duration_s")).otherwise("duration_s"),
-    )
+def stretched(events, start, stop, factor):
+    """The trips that arrive in that span claim to have taken `factor` times as long."""
+    scale = pl.when(pl.col("time").is_between(start, stop, closed="right")).then(factor).otherwise(1)
+    duration_s = (scale * pl.col("duration_s")).clip(upper_bound=86_400).cast(pl.Float32)
+    return replace(events, trips=events.trips.with_columns(depart=pl.col("time") - duration_s, duration_s=duration_s))
+
+
+@pytest.mark.parametrize("factor", [3, 1000])
+def test_an_hour_of_tripled_durations_or_of_milliseconds_is_quarantined_and_never_learned(
+    path, events, ordinary, factor
+):
     with open_engine(path) as (engine, store):
-        engine.ingest(replace(day, trips=longer))
+        engine.ingest(stretched(between(events, START, NIGHT), at(8), at(9), factor))
         engine.run_until(NIGHT)
         assert [segment.end for segment in store.segments() if segment.quarantined] == [at(9)]
         assert at(9) not in [segment.end for segment in engine.course("nightly", NIGHT).segments]
         assert [alert.time for alert in letters(engine, Alert) if alert.kind == "hour-quarantined"] == [at(9)]
         assert len(stored_trips(store)) == len(between(events, stop=NIGHT).trips)
+        tomorrow = between(events, NIGHT).trips
+        snapshot, routes = engine.snapshot(), Routes.of(tomorrow)
+        undisturbed = replace(snapshot, release=ordinary[0])
+        assert np.median(snapshot.predict(routes)[:, 0] / undisturbed.predict(routes)[:, 0]) == pytest.approx(1, 0.03)
+
+
+def test_a_feed_that_was_broken_on_its_first_day_does_not_keep_the_good_days_in_quarantine(tmp_path, events):
+    mended = TINY.time_of(1)
+    with open_engine(tmp_path, train_from=None) as (engine, store):
+        engine.ingest(stretched(between(events, mended - 12 * HOUR), 0, mended, 5))
+        while job := engine.advance(TINY.time_of(4)):
+            engine.finish(job, None if job.stage == "hourly" else job.run())
+        assert any(alert.kind == "hour-quarantined" and alert.time > mended for alert in letters(engine, Alert))
+        assert all(segment.quarantined == (segment.end <= mended) for segment in store.segments() if segment.trips > 9)
+        trips = between(events, NIGHT).trips
+        eta_s = engine.snapshot().predict(Routes.of(trips))[:, 0]
+        assert np.median(eta_s / trips["duration_s"].to_numpy()) == pytest.approx(1, 0.2)
+
+
+def test_an_empty_hour_is_skipped(path, events):
+    with open_engine(path) as (engine, _):
+        engine.ingest(Events(readings=between(events, START, at(3)).readings))
+        engine.run_until(at(1))
+        engine.delivered(len(engine.outbox()))
+        engine.run_until(at(3))
+        assert {getattr(letter, "kind", None) for letter in engine.outbox()} == {"slot"}
+
+
+def test_readings_that_are_sent_again_days_later_are_stored_once(path, events):
+    old = between(events, stop=TINY.time_of(0, 12)).readings
+    missed = old.filter(pl.col("slot") == pl.col("slot").min()).with_columns(pl.col("slot") - 1)
+    with open_engine(path) as (engine, store):
+        before = sum(map(len, stored_readings(store)))
+        for until in (at(0.25), at(0.5), at(7), at(14)):
+            engine.ingest(Events(readings=pl.concat([old, missed])))
+            engine.run_until(until)
+        assert sum(map(len, stored_readings(store))) == before + len(missed)
 
 
 @pytest.mark.parametrize(("shift", "reason"), [(np.nan, "not finite"), (5.0, "of their norm")])
@@ -251,6 +282,36 @@ def test_a_rollback_holds_across_a_restart_until_it_is_lifted(path, events):
         assert engine.snapshot().version.startswith("hourly")
         with pytest.raises(InputError, match="no version nightly-1"):
             engine.hold("nightly-1")
+
+
+def test_a_round_that_began_before_a_rollback_is_void_even_if_that_is_lifted_meanwhile(path, events):
+    with open_engine(path) as (engine, _):
+        first = engine.snapshot().version
+        engine.ingest(between(events, START, at(9)))
+        engine.run_until(at(8))
+        job = engine.advance(at(9))
+        outcome = job.run()
+        engine.hold(first)
+        engine.hold(None)
+        engine.finish(job, outcome)
+        assert outcome.release
+        assert engine.snapshot().version == first
+
+
+@pytest.mark.parametrize("holding", [True, False])
+def test_a_night_without_a_new_model_still_publishes_a_base_and_lets_old_days_expire(path, events, holding):
+    ancient = events.trips[:1].with_columns(pl.col("time", "depart") - 100 * 24 * HOUR, trip_id=pl.lit("ancient"))
+    with open_engine(path) as (engine, store):
+        if holding:
+            engine.hold(engine.snapshot().version)
+        engine.ingest(between(events, START, NIGHT))
+        for until in (NIGHT - 600, NIGHT):
+            engine.ingest(Events(ancient))
+            while job := engine.advance(until):
+                engine.finish(job, None)
+        last = letters(engine, Update)[-1]
+        assert (last.kind, last.clock) == ("base", NIGHT)
+        assert store.seen.has(["ancient"]) == [False]
 
 
 def test_a_changed_network_keeps_what_was_learned_and_the_stored_days(path, events, ordinary):

@@ -11,17 +11,13 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from model_core.errors import DsetaError
-from model_core.messages import Update
-from model_core.release import UNTRAINED
 from serving.kafka import Cluster
-from serving.publisher import Publisher
 from serving.settings import HttpSettings, KafkaSettings
 from streams.decoding import Decoder
 from streams.lease import Lease
 from streams.readers import read_network
 from streams.service import learn_from_kafka
 from streams.settings import StreamSettings
-from streams.sinks import KafkaSink
 from tests.support.kafka import PASSWORD, USER, free_port
 from tests.support.serving import call, eventually
 from tests.support.streams import ScriptedEngine, ScriptedJob, in_background, read_topic, send
@@ -130,7 +126,7 @@ def test_a_live_stream_goes_on_during_training_and_a_hung_job_is_given_up(cluste
         send(cluster, "trips", trips(3, 8))
         eventually(lambda: engine.now > START + 6 * 60)
         assert not engine.finished
-        job.timeout_s = 0
+        job.overdue_s = 1
         eventually(lambda: engine.finished)
     job.done.set()
     assert engine.finished[0][0] is None
@@ -222,16 +218,3 @@ def test_a_second_learner_is_turned_away_and_a_restarted_one_is_not(cluster, tmp
             with pytest.raises(DsetaError, match="another learner is running"):
                 second.acquire()
             assert not keeping.done()
-
-
-def test_a_store_that_was_lost_publishes_nothing_until_it_has_caught_up(cluster):
-    publisher = Publisher(cluster)
-    publisher.publish([Update("base", 5, "good", 1000, b"a")])
-    sink = KafkaSink(cluster)
-    for update in [("base", 0, UNTRAINED, 0), ("base", 6, "old", 900), ("slot", 7, "old", 1100)]:
-        sink.deliver([Update(*update, b"b")])
-    sink.deliver([Update("base", 8, UNTRAINED, 1200, b"c")])
-    assert publisher.latest().version == "good"
-    assert [alert["kind"] for alert in notices(cluster, "alerts", 1)] == ["store-behind"]
-    sink.deliver([Update("base", 9, "new", 1300, b"d")])
-    assert publisher.latest().version == "new"

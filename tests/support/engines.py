@@ -1,11 +1,16 @@
 """Running the engine on the tiny city."""
 
+import shutil
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
 
+from dseta.simulator import TINY
 from model_core.models.weights import weights_of
 from replay_store.store import Store
 from streams.engine import Engine
@@ -13,9 +18,24 @@ from tests.support.updates import SETTINGS, ZONE, tiny_city
 
 
 @contextmanager
-def open_engine(path, network=None, **settings):
+def open_engine(path, network=None, served=None, **settings):
     with Store(path) as store:
-        yield Engine(network or tiny_city()[1], ZONE, store, SETTINGS.model_copy(update=settings)), store
+        yield Engine(network or tiny_city()[1], ZONE, store, SETTINGS.model_copy(update=settings), served), store
+
+
+@cache
+def _trained():
+    folder, start = TemporaryDirectory(), TINY.time_of(TINY.test_day)
+    with open_engine(Path(folder.name)) as (engine, _):
+        engine.ingest(between(tiny_city()[2], stop=start))
+        engine.run_until(start)
+        engine.delivered(len(engine.outbox()))
+    return folder
+
+
+def trained_store(path):
+    """Make `path` a store that has lived until the test day, and holds a first model."""
+    return shutil.copytree(_trained().name, path, dirs_exist_ok=True)
 
 
 def between(events, start=-np.inf, stop=np.inf):

@@ -4,6 +4,8 @@ import asyncio
 import json
 import threading
 from contextlib import closing, contextmanager
+from pathlib import Path
+from types import SimpleNamespace
 
 import uvloop
 from confluent_kafka import TopicPartition
@@ -33,6 +35,7 @@ class ScriptedEngine:
 
     def __init__(self):
         self.now, self.position, self.stats = None, {}, Stats()
+        self.store = SimpleNamespace(path=Path(__file__).parent)  # a folder without commands
         self.trip_ids, self.readings, self.late = [], 0, 0
         self.letters, self.jobs, self.finished = [], [], []
         self.newest, self.furthest, self._out = None, 0, None
@@ -72,8 +75,8 @@ class ScriptedEngine:
 class ScriptedJob:
     """Runs until the test sets `done`, or unless it is `deaf`, until it is cancelled."""
 
-    def __init__(self, time, timeout_s=None, deaf=False):
-        self.time, self.timeout_s, self.deaf = time, timeout_s, deaf
+    def __init__(self, time, deaf=False):
+        self.time, self.overdue_s, self.deaf = time, 0, deaf
         self.started, self.done = threading.Event(), threading.Event()
 
     def run(self):

@@ -1,0 +1,51 @@
+"""An operator's commands, carried out by the learner if it runs, and else on its store."""
+
+import logging
+from functools import partial
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from model_core.errors import DsetaError, InputError
+from model_core.settings import LearningSettings
+from model_core.snapshot import decode_network
+from replay_store import inbox
+from replay_store.store import Store, StoreInUseError, require_store
+from streams.engine import Engine
+
+log = logging.getLogger(__name__)
+
+
+def answer_commands(engine: Engine) -> None:
+    inbox.answer(engine.store.path, partial(_carry_out, engine))
+
+
+def _carry_out(engine: Engine, command: inbox.Command, folder: Path) -> str:
+    if isinstance(command, inbox.Checkpoint):
+        try:
+            engine.store.checkpoint(folder)
+        except DsetaError as error:
+            return str(error)
+        return ""
+    try:
+        engine.hold(command.version)
+    except InputError as error:  # any other fault may have left the engine ahead of its store, and ends the learner
+        return str(error)
+    log.info("holding %s", command.version or "no longer")
+    return ""
+
+
+def hold(path: Path, version: str | None) -> bool:
+    """See `Engine.hold`. True if a running learner took the command."""
+    require_store(path)
+    try:
+        store = Store(path)
+    except StoreInUseError:
+        with inbox.asked(path, inbox.Hold(version)):
+            return True
+    with store:
+        network, state = store.blobs.get("network"), store.state.get("engine")
+        if not network or not state:
+            raise InputError(f"{path}: no learner has used this store yet")
+        # What this engine puts in the outbox is superseded by the base with which the learner starts.
+        Engine(decode_network(network), ZoneInfo(state["zone"]), store, LearningSettings()).hold(version)
+    return False

@@ -1,0 +1,162 @@
+"""`dseta store` and `dseta models`, with the learner running and stopped."""
+
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+
+import pytest
+from typer.testing import CliRunner
+
+from dseta.cli import app
+from dseta.simulator import TINY
+from model_core.errors import DsetaError, FormatError
+from model_core.messages import Update
+from replay_store.check import check
+from replay_store.store import Store
+from streams.control import answer_commands
+from tests.support.engines import between, letters, open_engine, trained_store
+from tests.support.updates import tiny_city
+
+START, MORNING = TINY.time_of(2), TINY.time_of(2, 9)
+
+
+def dseta(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    with open_engine(path := trained_store(tmp_path_factory.mktemp("store"))) as (engine, _):
+        engine.ingest(between(tiny_city()[2], START, MORNING + 5400))
+        engine.run_until(MORNING + 1800)
+    return path
+
+
+@pytest.fixture
+def path(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "store")
+
+
+@contextmanager
+def running(path):
+    """An engine that writes without a pause, and answers commands as the learner's loop does."""
+    stop = threading.Event()
+
+    def run():
+        while not stop.wait(0.005):
+            engine.alert("test", "a write")
+            answer_commands(engine)
+
+    with open_engine(path) as (engine, _), ThreadPoolExecutor() as pool:
+        loop = pool.submit(run)
+        try:
+            yield
+        finally:
+            stop.set()
+        loop.result()
+
+
+def files(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize("learner", [running, nullcontext])
+def test_a_backup_restores_to_the_same_store(path, tmp_path, learner):
+    events, backup = between(tiny_city()[2], stop=MORNING + 5400), tmp_path / "backup"
+    counts = f"{len(events.trips):,} trips and {len(events.readings):,} readings"
+    with learner(path):
+        assert counts in dseta("store", "check", "--store", path)
+        assert counts in dseta("store", "backup", "--store", path, "--out", backup)
+    before = files(backup)
+    assert counts in dseta("store", "restore", "--backup", backup, "--store", tmp_path / "restored")
+    assert files(backup) == before
+    assert sorted(file.name for file in path.iterdir()) == ["FORMAT", "rocksdb"]
+    with open_engine(path) as (engine, _), open_engine(tmp_path / "restored") as (restored, _):
+        assert restored.snapshot().release.encode() == engine.snapshot().release.encode()
+        assert restored.now == engine.now
+
+
+def test_a_copy_never_replaces_a_store(path, original):
+    with pytest.raises(DsetaError, match="already holds a store"):
+        dseta("store", "restore", "--backup", original, "--store", path)
+
+
+@pytest.mark.parametrize("pattern", ["*.blob", "*.sst"])
+def test_a_flipped_bit_fails_the_check_and_is_not_restored(path, tmp_path, pattern):
+    Store(path).close()  # the log goes into tables
+    file = max(path.rglob(pattern), key=lambda file: file.stat().st_size)
+    data = bytearray(file.read_bytes())
+    data[len(data) // 3 :: 1000] = bytes(byte ^ 1 for byte in data[len(data) // 3 :: 1000])
+    file.write_bytes(data)
+    with pytest.raises(DsetaError, match="Corruption"):
+        dseta("store", "check", "--store", path)
+    with pytest.raises(DsetaError, match="Corruption"):
+        dseta("store", "restore", "--backup", path, "--store", tmp_path / "restored")
+    assert not list((tmp_path / "restored").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("damage", "fault"),
+    [
+        (lambda store, batch: batch.mark(store.seen, ["lost"]), "1 trips were taken in, but are missing"),
+        (lambda store, batch: batch.delete(store.seen, store.seen.names()[0]), "missing from the index"),
+        (lambda store, batch: batch.put(store.open_trips, "99", next(store.open_trips.items())[1]), "stored twice"),
+        (lambda store, batch: batch.delete(store.releases, store.releases.names()[-1]), "initial-.* is missing"),
+    ],
+)
+def test_the_check_finds_parts_that_do_not_agree(path, damage, fault):
+    with Store(path) as store, store.batch() as batch:
+        damage(store, batch)
+    with pytest.raises(FormatError, match=fault):
+        check(path)
+
+
+@pytest.mark.parametrize("learner", [running, nullcontext])
+def test_a_rollback_holds_until_it_is_lifted(path, learner):
+    with learner(path):
+        rows = [line.split() for line in dseta("models", "list", "--store", path).splitlines()[1:]]
+        first = rows[0][0]
+        assert (rows[0][3], [row[3] for row in rows].count("live")) == ("stored", 1)
+        with pytest.raises(DsetaError, match="no version <nightly>"):
+            dseta("models", "rollback", "<nightly>", "--store", path)
+        dseta("models", "rollback", first, "--store", path)
+        assert f"A rollback holds {first}" in dseta("models", "list", "--store", path)
+    with open_engine(path) as (engine, _):
+        engine.run_until(MORNING + 3600)
+        assert letters(engine, Update)[-1].version == first
+    with learner(path):
+        dseta("models", "rollback", "--lift", "--store", path)
+    with open_engine(path) as (engine, _):
+        engine.run_until(MORNING + 7200)
+        assert engine.snapshot().version.startswith("hourly")
+
+
+def test_a_command_that_was_killed_is_not_carried_out_and_leaves_nothing(path):
+    (left := path / "command-killed").mkdir()
+    (left / "alive").touch()
+    (left / "request").write_text('{"type": "Hold", "version": "link-sum"}')
+    with open_engine(path) as (engine, _):
+        answer_commands(engine)
+        assert engine.snapshot().version != "link-sum"
+    assert not left.exists()
+
+
+@pytest.mark.parametrize(("marker", "fault"), [("99", "format 99"), (None, "not a store")])
+def test_every_command_refuses_an_unknown_format_untouched(path, tmp_path, marker, fault):
+    (path / "FORMAT").write_text(marker) if marker else (path / "FORMAT").unlink()
+    before = files(tmp_path)
+    for command in (
+        ["store", "check", "--store", path],
+        ["store", "backup", "--store", path, "--out", tmp_path / "out"],
+        ["store", "restore", "--backup", path, "--store", tmp_path / "out"],
+        ["models", "list", "--store", path],
+        ["models", "rollback", "link-sum", "--store", path],
+    ):
+        with pytest.raises(FormatError, match=fault):
+            dseta(*command)
+    with pytest.raises(FormatError, match=fault):
+        Store(path)
+    assert files(tmp_path) == before
