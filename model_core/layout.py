@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from model_core.settings import Section
 
 TripField = Literal[
@@ -31,10 +33,11 @@ KMH_PER = {"km/h": 1.0, "mph": 1.609344, "m/s": 3.6}
 class LayoutSettings(Section):
     """A path names a column or a key, and with dots a key within it: `depart = "pickup.ts"`."""
 
-    trips: dict[TripField, str] = {}  # noqa: RUF012  # a path for `arrive` takes the place of `duration_s`
-    traffic: dict[TrafficField, str] = {}  # noqa: RUF012
+    # the path of each field of a trip; one for `arrive` takes the place of `duration_s`
+    trips: dict[TripField, str] = Field(default_factory=dict)
+    traffic: dict[TrafficField, str] = Field(default_factory=dict)  # the path of each field of a reading
     duration_unit: Literal["ms", "s", "min"] = "s"  # of `duration_s`, `link_times_s` and `baseline_eta_s`
-    speed_unit: Literal["km/h", "mph", "m/s"] = "km/h"
+    speed_unit: Literal["km/h", "mph", "m/s"] = "km/h"  # of `speed_kmh`
 
 
 STANDARD = LayoutSettings()

@@ -14,9 +14,9 @@ class RegistrySettings(Section):
 
     model_config = ConfigDict(hide_input_in_errors=True)
 
-    url: HttpUrl
-    username: str | None = None
-    password: SecretStr | None = None
+    url: HttpUrl  # its address, without a login
+    username: str | None = None  # for basic authentication
+    password: SecretStr | None = None  # goes with `username`
 
     @model_validator(mode="after")
     def _check_login(self) -> Self:
@@ -32,16 +32,17 @@ class KafkaSettings(Section):
 
     model_config = ConfigDict(hide_input_in_errors=True)
 
+    # whether to use TLS, a login, or both
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
-    sasl_username: str | None = None
-    sasl_password: SecretStr | None = None
-    ssl_ca_location: FilePath | None = None
-    ssl_certificate_location: FilePath | None = None
-    ssl_key_location: FilePath | None = None
-    ssl_key_password: SecretStr | None = None
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None  # how to log in
+    sasl_username: str | None = None  # whom to log in as
+    sasl_password: SecretStr | None = None  # best given as a variable
+    ssl_ca_location: FilePath | None = None  # the authority behind the brokers' certificates; by default, the system's
+    ssl_certificate_location: FilePath | None = None  # the client's own certificate, as PEM
+    ssl_key_location: FilePath | None = None  # that certificate's key
+    ssl_key_password: SecretStr | None = None  # if the key has one
     topics: dict[TopicName, str] = Field(default_factory=dict)  # a team's own names, in place of `<city>.<name>`
-    schema_registry: RegistrySettings | None = None
+    schema_registry: RegistrySettings | None = None  # for Avro: its `url`, `username` and `password`
 
     @model_validator(mode="after")
     def _check_protocol(self) -> Self:
@@ -67,8 +68,8 @@ class KafkaSettings(Section):
 class HttpSettings(Section):
     model_config = ConfigDict(hide_input_in_errors=True)
 
-    host: str = "127.0.0.1"
-    port: int = Field(8000, ge=1, le=65535)
+    host: str = "127.0.0.1"  # the address to listen on
+    port: int = Field(8000, ge=1, le=65535)  # the port to listen on
     token: SecretStr | None = Field(None, min_length=1)  # a bearer token that every POST must then carry
     open_queries: bool = False  # with a token, ask for it only where events are taken
     max_pending: int = Field(2048, ge=1)  # requests in progress; further ones get a 503

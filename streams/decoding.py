@@ -1,9 +1,11 @@
 """From the bytes of Kafka messages and HTTP bodies to rows. No input raises: what is wrong becomes a `Fault`."""
 
 import codecs
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from operator import attrgetter
 from typing import Any, Self
 from zoneinfo import ZoneInfo
@@ -19,17 +21,22 @@ from model_core.network import Network
 from model_core.records import Reject
 from model_core.validation.checks import Checks
 from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS, EventRules
-from model_core.validation.json_lists import NULL, column_of_json
+from model_core.validation.json_lists import NULL, column_of_json, count_items
 from model_core.validation.raw import JSON_ERRORS, RECORD_CHARS, column_of, json_fault, strict_json, value_at
 
 REGISTRY_HEADER_BYTES = 5  # a zero byte and a schema's id
 MAX_RECORDS = 100_000  # in one message
+MAX_RECORD_BYTES = 2**22
+MAX_FAULTS = 10_000  # in a batch; past this, those of one message with one cause are counted and not listed
 MAX_SHARED_CHARS = 64  # of a value that is repeated for each reading of a slot
 
 EMPTY = "is empty"
 TOO_MANY = f"must hold at most {MAX_RECORDS} records"
+TOO_LARGE = f"must be at most {MAX_RECORD_BYTES} bytes long"
 NOT_AS_LONG = "must be a list as long as link_id"
 MAYBE_AVRO = "is not JSON; if it is Avro, set kafka.schema_registry.url"
+
+_LINE = re.compile(rb"\S[^\r\n]*")
 
 
 class Undecodable(bytes):
@@ -51,6 +58,7 @@ class Fault:
     item: int | None  # counted from 0 through the records or readings of a message that holds several
     field: str  # "" when the record as a whole is at fault
     reason: str
+    count: int = 1  # the items that it stands for
 
 
 @dataclass(frozen=True)
@@ -63,8 +71,9 @@ class Decoded:
 def reject_of(fault: Fault, source: str, place: Mapping[str, int], value: bytes | None) -> Reject:
     """`place` is where the message was, and `value` its bytes."""
     item = {} if fault.item is None else {"item": fault.item}
+    count = {"count": fault.count} if fault.count > 1 else {}
     record = (value or b"")[:RECORD_CHARS].decode(errors="backslashreplace")
-    return Reject(source, {**place, **item}, fault.field, fault.reason, record)
+    return Reject(source, {**place, **item, **count}, fault.field, fault.reason, record)
 
 
 class Decoder:
@@ -74,8 +83,8 @@ class Decoder:
         self, network: Network, zone: ZoneInfo, traffic_lag_s: float = 0.0, layout: LayoutSettings = STANDARD
     ) -> None:
         self._rules = EventRules(network, zone, traffic_lag_s, layout)
-        self._trips = _Format(TRIP_FIELDS, layout.trips, route="links")
-        self._traffic = _Format(TRAFFIC_FIELDS, layout.traffic)
+        self._trips = RecordFormat(TRIP_FIELDS, layout.trips, route="links")
+        self._traffic = RecordFormat(TRAFFIC_FIELDS, layout.traffic)
 
     def trips(self, values: Sequence[bytes | None]) -> Decoded:
         return self._trips.parse(values).checked(self._rules.trips)
@@ -85,7 +94,7 @@ class Decoder:
 
 
 @dataclass(frozen=True)
-class _Batch:
+class Records:
     """Records as columns of Python values. A record that could not be read has a reason under `refused`."""
 
     columns: dict[str, list[Any]]
@@ -93,7 +102,7 @@ class _Batch:
     several: Ints  # for each record, whether its message holds a list of them
     refused: dict[int, tuple[str, str]]  # field and reason, by record
 
-    def with_slots_spread(self) -> "_Batch":
+    def with_slots_spread(self) -> "Records":
         """A record for each reading. Beside a list of links, a single value holds for them all, except a speed."""
         links = self.columns["link_id"]
         if list not in set(map(type, links)):
@@ -111,21 +120,26 @@ class _Batch:
             counts.append(len(ids) if spread else 1)
             for field, value in values.items():
                 columns[field] += value if spread and type(value) is list else [value] * counts[-1]
-        return _Batch(columns, self.message.repeat(counts), several.repeat(counts), refused)
+        return Records(columns, self.message.repeat(counts), several.repeat(counts), refused)
 
     def checked(self, rules: Callable[[Checks], pl.DataFrame]) -> Decoded:
         count = len(self.message)
         # The first column is kept even if it is empty, to give the frame its length.
         used = [(field, values) for at, (field, values) in enumerate(self.columns.items()) if not at or _any(values)]
         checks = Checks(pl.DataFrame([_as_column(values).alias(field) for field, values in used]))
+        by_cause = defaultdict(list)
+        for record, cause in self.refused.items():
+            by_cause[cause].append(record)
+        for (field, reason), records in by_cause.items():
+            checks.refuse(field, {reason: np.bincount(records, minlength=count) > 0})
         rows = rules(checks)
         if len(rows) == count:
             return Decoded(rows, self.message, [])
         items = np.arange(count) - np.searchsorted(self.message, self.message)
-        # A refused record has no values, so the rules refuse it too, though for a lesser reason.
+        groups = self.message if count - len(rows) > MAX_FAULTS else np.arange(count)
         faults = [
-            Fault(int(self.message[row]), int(items[row]) if self.several[row] else None, *self.refused.get(row, cause))
-            for row, *cause in checks.faults()
+            Fault(int(self.message[row]), int(items[row]) if self.several[row] else None, field, reason, alike)
+            for row, field, reason, alike in checks.faults_by(groups)
         ]
         return Decoded(rows, self.message[checks.good], faults)
 
@@ -149,7 +163,7 @@ def _uneven(slot: dict[str, Any]) -> tuple[str, str] | None:
     return None
 
 
-class _Format:
+class RecordFormat:
     """Decodes only the keys that the layout names. Values may be of any type: the rules judge them."""
 
     def __init__(self, fields: Sequence[str], paths: Mapping[Any, str], route: str = "") -> None:
@@ -165,11 +179,14 @@ class _Format:
         record = msgspec.defstruct("Record", members, gc=False)
         self._blank, self._decode = record(), msgspec.json.Decoder(record).decode
 
-    def parse(self, values: Sequence[bytes | None]) -> _Batch:
+    def parse(self, values: Sequence[bytes | None]) -> Records:
         records: list[Any] = []
         message, several = np.arange(len(values)), np.zeros(len(values), np.int8)
         counts, refused = np.ones(len(values), np.int64), {}
-        decoded = map(self._decode, values)  # type: ignore[arg-type]
+        small = values
+        if max(map(len, filter(None, values)), default=0) > MAX_RECORD_BYTES:
+            small = [value if len(value or b"") <= MAX_RECORD_BYTES else None for value in values]
+        decoded = map(self._decode, small)  # type: ignore[arg-type]
         extra = 0  # records so far, less messages so far
         while len(records) - extra < len(values):
             try:
@@ -177,18 +194,23 @@ class _Format:
             except (*JSON_ERRORS, TypeError):
                 position = len(records) - extra
                 try:
-                    texts, several[position] = _split(values[position] or b"")
+                    texts, several[position] = split_records(values[position] or b"")
                 except InputError as error:
                     texts, refused[len(records)] = [b""], ("", str(error))
                 counts[position], extra = len(texts), extra + len(texts) - 1
                 for text in texts:
-                    try:
-                        records.append(self._decode(text))
-                    except JSON_ERRORS as error:
-                        refused.setdefault(len(records), ("", json_fault(error) if len(text) else EMPTY))
-                        records.append(self._blank)
+                    record, reason = self._read(text)
+                    if reason:
+                        refused.setdefault(len(records), ("", reason))
+                    records.append(record)
         columns = {field: self._column(records, path) for field, path in self._paths.items()}
-        return _Batch(columns, message.repeat(counts), several.repeat(counts), refused)
+        return Records(columns, message.repeat(counts), several.repeat(counts), refused)
+
+    def _read(self, text: bytes | msgspec.Raw) -> tuple[Any, str | None]:
+        try:
+            return (self._decode(text), None) if len(text) <= MAX_RECORD_BYTES else (self._blank, TOO_LARGE)
+        except JSON_ERRORS as error:
+            return self._blank, json_fault(error) if len(text) else EMPTY
 
     def _column(self, records: list[Any], path: str) -> list[Any]:
         values = list(map(attrgetter(self._names[path]), records))
@@ -199,29 +221,31 @@ class _Format:
         return [value_at(parent, keys) if flat is None else flat for flat, parent in zip(values, parents, strict=True)]
 
 
-def _split(value: bytes) -> tuple[Sequence[bytes | msgspec.Raw], bool]:
-    """The JSON of each record in a value that is not just one plain record, and whether it is a list of them."""
+def split_records(value: bytes) -> tuple[Sequence[bytes | msgspec.Raw], bool]:
+    """The JSON of each record in a value that is not just one plain record, and whether it is a list of them.
+
+    Raises InputError, with the reason alone, if the value as a whole is at fault.
+    """
     if isinstance(value, Undecodable):
         raise InputError(value.reason)
     if value[:1] == b"\0" and len(value) > REGISTRY_HEADER_BYTES:
         value = value[REGISTRY_HEADER_BYTES:]
         if not value.lstrip().startswith((b"{", b"[")):
             raise InputError(MAYBE_AVRO)
-    value = strict_json(value.removeprefix(codecs.BOM_UTF8).strip())
+    value = value.removeprefix(codecs.BOM_UTF8).strip()
     if value.startswith(b"{") and b"\n" not in value:
-        return [value], False
+        return [strict_json(value) if len(value) <= MAX_RECORD_BYTES else value], False
+    if value.startswith(b"[") and count_items(value) > MAX_RECORDS:
+        raise InputError(TOO_MANY)
+    value = strict_json(value)
     try:
         whole = msgspec.json.decode(value, type=list[msgspec.Raw] if value.startswith(b"[") else msgspec.Raw)
     except JSON_ERRORS:
-        lines = [line for line in map(bytes.strip, value.splitlines()) if line]
+        lines = [line[0].strip() for line in islice(_LINE.finditer(value), MAX_RECORDS + 1)]
+        if len(lines) > MAX_RECORDS:
+            raise InputError(TOO_MANY) from None
         # A broken record that is spread over lines is one fault, not one for each line.
         if len(lines) > 1 and any(line.startswith(b"{") and line.endswith(b"}") for line in lines[:2]):
-            return _bounded(lines), True
+            return lines, True
         return [value], False
-    return (_bounded(whole), True) if isinstance(whole, list) else ([value], False)
-
-
-def _bounded(texts: list[Any]) -> list[Any]:
-    if len(texts) > MAX_RECORDS:
-        raise InputError(TOO_MANY)
-    return texts
+    return (whole, True) if isinstance(whole, list) else ([value], False)

@@ -14,7 +14,7 @@ from model_core.matching.fixes import FIELDS, NO_ZONE, REQUIRED, check_fixes
 from model_core.matching.matcher import CARRIED, Matcher
 from model_core.records import Reject
 from model_core.validation.checks import Checks, require_columns
-from model_core.validation.events import _record_text
+from model_core.validation.events import record_text
 from model_core.validation.raw import LINE, ROW, UNREADABLE, is_text, parse_json, trimmed
 from streams.tables import read_slices
 
@@ -84,7 +84,7 @@ def _rejects(checks: Checks, source: str) -> list[Reject]:
         if reason == NO_ZONE:
             raise InputError(f"{source}, {checks.where(row)}: {field} {reason}")
         if not rejects or rejects[-1].place != checks.place(row):
-            rejects.append(Reject(source, checks.place(row), field, reason, _record_text(record)))
+            rejects.append(Reject(source, checks.place(row), field, reason, record_text(record)))
     return rejects
 
 

@@ -11,12 +11,12 @@ import polars as pl
 from model_core.matching.fixes import FIELDS, check_fixes
 from model_core.validation.ids import parse_ids
 from model_core.validation.raw import column_of
-from streams.decoding import MAX_SHARED_CHARS, Decoded, _Batch, _Format
+from streams.decoding import MAX_SHARED_CHARS, Decoded, RecordFormat, Records
 from streams.gps_files import ARRAYS, NO_POINTS, UNEVEN
 
 LONG_LABEL = f"must be an id of at most {MAX_SHARED_CHARS} characters"
 
-_FORMAT = _Format((*FIELDS, "end"), {})
+_FORMAT = RecordFormat((*FIELDS, "end"), {})
 
 
 def decode_fixes(values: Sequence[bytes | None], zone: ZoneInfo | None) -> tuple[Decoded, dict[int, list[str]]]:
@@ -44,7 +44,7 @@ def decode_fixes(values: Sequence[bytes | None], zone: ZoneInfo | None) -> tuple
     ids, _ = parse_ids(column_of([records.columns["trip_id"][record] for record in ending]))
     for message, trip_id in zip(records.message[ending].tolist(), ids.cast(pl.String), strict=True):
         ends.setdefault(message, []).append(trip_id)
-    fixes = _Batch(columns, np.repeat(records.message, counts), np.repeat(several, counts), refused)
+    fixes = Records(columns, np.repeat(records.message, counts), np.repeat(several, counts), refused)
     return fixes.checked(partial(check_fixes, zone=zone)), ends
 
 

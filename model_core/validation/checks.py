@@ -44,6 +44,14 @@ class Checks:
             field, reason = self._causes[self._cause[row]]
             yield row, field, reason
 
+    def faults_by(self, groups: Ints) -> Iterator[tuple[int, str, str, int]]:
+        """As `faults`, but of the rows that share a group and a cause only the first, with their number."""
+        rows = np.flatnonzero(self._cause)
+        keys = groups[rows] * len(self._causes) + self._cause[rows]
+        _, first, counts = np.unique(keys, return_index=True, return_counts=True)
+        for row, count in sorted(zip(rows[first].tolist(), counts.tolist(), strict=True)):
+            yield row, *self._causes[self._cause[row]], count
+
     def place(self, row: int) -> dict[str, int]:
         """The line of the file that a row came from, or else its number, counted from 1."""
         if LINE in self._columns:

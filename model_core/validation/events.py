@@ -145,12 +145,12 @@ def _checked(
         if faults:
             records = raw.filter(~checks.good).iter_rows(named=True)
             rejects += [
-                Reject(table.source, checks.place(row), field, reason, _record_text(record))
+                Reject(table.source, checks.place(row), field, reason, record_text(record))
                 for (row, field, reason), record in zip(faults, records, strict=True)
             ]
 
 
-def _record_text(record: dict[str, object]) -> str:
+def record_text(record: dict[str, object]) -> str:
     fields = {
         name: value.removeprefix(JSON_MARK) if isinstance(value, str) else value
         for name, value in record.items()

@@ -1,4 +1,4 @@
-"""Routes straight from their JSON, with no Python object for each link."""
+"""JSON arrays, read with no Python object for each item."""
 
 from collections.abc import Sequence
 
@@ -17,6 +17,11 @@ def column_of_json(values: Sequence[msgspec.Raw]) -> pl.Series:
     text = np.frombuffer(b"".join(values), np.uint8)
     items, offsets = _integer_lists(text, offsets_of(np.fromiter(map(len, values), np.int64, len(values))))
     return nest("", items, offsets) if len(offsets) else column_of(list(map(_decoded, values)))
+
+
+def count_items(array: bytes) -> int:
+    """One more than the commas between its items. Decoding millions of them to find that out takes gigabytes."""
+    return _count_items(np.frombuffer(array, np.uint8))
 
 
 def _decoded(value: msgspec.Raw) -> object:
@@ -49,3 +54,16 @@ def _integer_lists(text: Array, starts: Ints) -> tuple[Ints, Ints]:
                 return items, offsets[:0]
         offsets[row + 1] = count
     return items[:count], offsets
+
+
+@kernel
+def _count_items(text: Array) -> int:
+    count, depth, quoted, escaped = 1, 0, False, False
+    for character in text:
+        if quoted:
+            quoted, escaped = escaped or character != ord('"'), not escaped and character == ord("\\")
+        else:
+            quoted = character == ord('"')
+            depth += (character == ord("[") or character == ord("{")) - (character == ord("]") or character == ord("}"))
+            count += depth == 1 and character == ord(",")
+    return count

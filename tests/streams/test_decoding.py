@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from model_core.layout import LayoutSettings
 from model_core.records import READINGS, TRIPS, Reject
 from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
-from streams.decoding import Decoder, Fault, reject_of
-from tests.support.street import NOON, READING, STREET, TRIP, ZONE, seeded, spoilt
+from model_core.validation.json_lists import count_items
+from streams.decoding import MAX_FAULTS, MAX_RECORD_BYTES, MAX_RECORDS, TOO_LARGE, TOO_MANY, Decoder, Fault, reject_of
+from tests.support.street import NOON, READING, STREET, TRIP, ZONE, any_value, seeded, spoilt
 
 DECODER = Decoder(STREET, ZONE)
 SLOT = READING | {"link_id": [100, 101], "speed_kmh": [10, 20]}
@@ -143,3 +144,25 @@ def test_a_route_is_read_however_its_json_is_written(route):
 def test_a_route_that_only_looks_like_known_links_is_refused(route):
     decoded = DECODER.trips([encode(TRIP, links="@").replace(b'"@"', route), encode(TRIP)])
     assert ([fault.field for fault in decoded.faults], decoded.message.tolist()) == (["links"], [1])
+
+
+def test_a_record_over_the_size_limit_is_refused_alone():
+    large = encode(TRIP, note="x" * MAX_RECORD_BYTES)
+    decoded = DECODER.trips([large, large + b"\n" + encode(TRIP), b"{}\n" * (MAX_RECORDS + 1)])
+    assert decoded.faults == [Fault(0, None, "", TOO_LARGE), Fault(1, 0, "", TOO_LARGE), Fault(2, None, "", TOO_MANY)]
+    assert decoded.message.tolist() == [1]
+
+
+def test_a_flood_of_bad_readings_is_counted_by_message_and_cause():
+    speeds = [900, 30, None] * MAX_FAULTS
+    decoded = DECODER.traffic([encode(SLOT, link_id=[100] * len(speeds), speed_kmh=speeds)] * 2)
+    causes = [(0, "speed_kmh", "must be from 0 to 300"), (2, "speed_kmh", "is missing")]
+    assert decoded.faults == [Fault(message, *cause, MAX_FAULTS) for message in (0, 1) for cause in causes]
+    assert len(decoded.rows) == 2 * MAX_FAULTS
+    assert reject_of(decoded.faults[1], "t", {}, b"").place == {"item": 2, "count": MAX_FAULTS}
+
+
+@seeded
+@given(st.lists(any_value | st.text('",]\\[{'), min_size=1))
+def test_the_items_of_an_array_are_counted_whatever_they_hold(items):
+    assert count_items(json.dumps(items).encode()) == len(items)
