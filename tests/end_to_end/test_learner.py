@@ -1,15 +1,15 @@
 import json
-import subprocess
 import time
 
 import polars as pl
 import pytest
 
 from dseta.simulator import Scenario, simulate
+from replay_store.check import stored_trips
 from replay_store.store import Store
 from serving.kafka import Cluster
 from tests.support.kafka import USER, free_port
-from tests.support.processes import command, started
+from tests.support.processes import finished, started
 from tests.support.serving import call
 from tests.support.streams import read_topic, send
 
@@ -33,11 +33,7 @@ def in_order(town):
 
 def stored_ids(folder):
     with Store(folder) as store:
-        frames = [store.trips(segment) for segment in store.segments() if segment.trips]
-        frames += [frame for _, frame in store.open_trips.items()]
-        ahead = pl.col("time") > store.state.get("engine")["now"]  # the others have moved on to the open hour
-        frames += [frame.filter(ahead) for _, frame in store.waiting_trips.items()]
-    return sorted(trip_id for frame in frames for trip_id in frame["trip_id"])
+        return sorted(trip_id for trips in stored_trips(store) for trip_id in trips["trip_id"])
 
 
 def test_after_kill_9_mid_hour_every_trip_is_stored_exactly_once(town, flags, brokers, city):
@@ -87,9 +83,9 @@ def test_it_starts_from_history_files_with_a_trained_model(town, flags, tmp_path
 
 
 def test_no_broker_is_an_error_that_names_the_cause(flags):
-    done = subprocess.run(command("run", brokers=f"127.0.0.1:{free_port()}", **flags), capture_output=True, text=True)
-    assert done.returncode == 1
-    assert "cannot be reached" in done.stderr
+    status, output = finished("run", brokers=f"127.0.0.1:{free_port()}", **flags)
+    assert status == 1
+    assert "cannot be reached" in output
 
 
 def test_a_wrong_password_is_an_error_that_names_the_cause_and_not_the_password(flags, broker, tmp_path):
@@ -103,8 +99,7 @@ def test_a_wrong_password_is_an_error_that_names_the_cause_and_not_the_password(
         sasl_password = "not-this-one"
         """
     )
-    run = command("run", brokers=broker.sasl_address, config=tmp_path / "dseta.toml", **flags)
-    done = subprocess.run(run, capture_output=True, text=True)
-    assert done.returncode == 1
-    assert "refused the login" in done.stderr
-    assert "not-this-one" not in done.stderr
+    status, output = finished("run", brokers=broker.sasl_address, config=tmp_path / "dseta.toml", **flags)
+    assert status == 1
+    assert "refused the login" in output
+    assert "not-this-one" not in output

@@ -1,4 +1,3 @@
-import subprocess
 import uuid
 from types import SimpleNamespace
 
@@ -9,7 +8,7 @@ from model_core.release import version_of
 from model_core.snapshot import Snapshot
 from replay_store.store import Store
 from tests.support.loop import largest_difference_s, run_loop
-from tests.support.processes import command
+from tests.support.processes import Process
 
 # Too few days follow the first model for the trips to double, which would start another one from nothing.
 SCENARIO = Scenario(links=150, days=5, trips_per_day=700, route_links=6, test_day=3)
@@ -48,7 +47,7 @@ def test_the_learner_takes_every_trip_in_time_and_exits_cleanly(loop, files):
 
 def test_kafka_and_the_backtest_give_the_same_nightly_weights(loop, files, tmp_path):
     flags = {"timezone": SCENARIO.zone, "test_from": SCENARIO.test_from, "out": tmp_path}
-    subprocess.run(command("backtest", **files.paths, **flags), check=True)
+    assert Process("backtest", **files.paths, **flags).wait(None) == 0
     nightly = Snapshot.load(tmp_path / "model.safetensors").release
     assert nightly.version == version_of("nightly", SCENARIO.time_of(SCENARIO.days))
     with Store(files.store) as store:

@@ -1,6 +1,5 @@
 """The whole loop: a replay feeds Kafka, a learner learns, and two workers answer requests throughout."""
 
-import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +15,7 @@ from serving.kafka import Cluster
 from serving.publisher import Publisher
 from streams.feeds import traffic_messages, trip_messages
 from streams.tables import read_slices
-from tests.support.processes import command, started
+from tests.support.processes import Process, started
 from tests.support.serving import call
 
 REQUEST_EVERY_S = 0.02
@@ -64,7 +63,7 @@ def run_loop(brokers, city, network, trips, traffic, zone, store, train_from=Non
             return closed >= end and not learner.metric("dseta_training_seconds")
 
         start = time.monotonic()
-        subprocess.run(command("replay", trips=trips, traffic=traffic, timezone=zone, **kafka), check=True)
+        assert Process("replay", trips=trips, traffic=traffic, timezone=zone, **kafka).wait(None) == 0
         learner.wait_for(has_finished, timeout_s)
         duration_s = time.monotonic() - start
         stored, late = (int(learner.metric(f"dseta_{name}_total")) for name in ("trips", "late_trips"))

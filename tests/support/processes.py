@@ -1,31 +1,74 @@
-"""dseta commands as real processes."""
+"""dseta commands as real processes. They are forked from a server that has done the slow imports, once."""
 
-import subprocess
+import os
 import sys
 from contextlib import contextmanager
+from multiprocessing import set_forkserver_preload
+from multiprocessing.context import ForkServerProcess
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.kafka import free_port
 from tests.support.serving import call, eventually, is_listening
 
+# Not Polars, nor anything else that starts threads: they would be missing after the fork.
+LIBRARIES = "faust holidays numba pytest river.drift river.stats scipy.sparse.linalg scipy.spatial torch torch._dynamo"
+set_forkserver_preload(LIBRARIES.split())
+
 
 def command(name, **flags):
     """`train_from=x` is `--train-from=x`; a flag that is None is left out."""
     given = [f"--{flag.replace('_', '-')}={value}" for flag, value in flags.items() if value is not None]
-    return [sys.executable, "-m", "dseta", name, *given]
+    return [sys.executable, "-m", "dseta", *name.split(), *given]
+
+
+class Process(ForkServerProcess):
+    """Starts at once, in the present environment. Its output goes to the file `log`; `prepare` runs in it first."""
+
+    def __init__(self, name, log=None, prepare=None, **flags):
+        super().__init__(daemon=True)
+        self.arguments, self.environment = command(name, **flags)[2:], dict(os.environ)
+        self.log, self.prepare = log, prepare
+        self.start()
+
+    def run(self):
+        from dseta.cli import main
+
+        os.environ.clear()
+        os.environ.update(self.environment)
+        if self.log:
+            log = os.open(self.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+            os.dup2(log, 1)
+            os.dup2(log, 2)
+        if self.prepare:
+            self.prepare()
+        sys.argv = self.arguments
+        main()
+
+    def wait(self, timeout_s=120):
+        """The exit status, or None if it still runs."""
+        self.join(timeout_s)
+        return self.exitcode
+
+
+def finished(name, **flags):
+    """The exit status and the output of a command."""
+    with TemporaryDirectory() as folder:
+        return Process(name, log := Path(folder, "log"), **flags).wait(None), log.read_text()
 
 
 class Server:
     def __init__(self, name, **flags):
         self.port = free_port()
-        self.process = subprocess.Popen(command(name, port=self.port, **flags))
+        self.process = Process(name, port=self.port, **flags)
 
     def wait_for(self, condition, timeout_s=120):
         """Fails at once if the process ends."""
 
         def holds():
-            assert self.process.poll() is None, f"the process ended with {self.process.returncode}"
+            assert self.process.is_alive(), f"the process ended with {self.process.exitcode}"
             return is_listening(self.port) and condition()
 
         eventually(holds, timeout_s)
@@ -40,7 +83,11 @@ class Server:
 
     def terminate(self):
         self.process.terminate()
-        return self.process.wait(120)
+        return self.process.wait()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
 
 
 @contextmanager
@@ -50,5 +97,4 @@ def started(name, **flags):
     try:
         yield server
     finally:
-        server.process.kill()
-        server.process.wait()
+        server.kill()

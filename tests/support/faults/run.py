@@ -1,0 +1,121 @@
+"""A seeded run of faults against a whole deployment, and the audit of what came of it."""
+
+import json
+import logging
+import random
+import time
+from collections import Counter, defaultdict
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from model_core.records import SLOT_S
+from model_core.snapshot import decode_network
+from replay_store.check import check, stored_readings, stored_trips
+from replay_store.store import Store
+from serving.publisher import Publisher
+from streams.kafka_source import SURVEY_EVERY_S
+from tests.support.faults.deployment import Deployment
+from tests.support.faults.kinds import FAULTS
+from tests.support.serving import call, eventually
+from tests.support.streams import read_topic
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Audit:
+    totals: dict[str, int]
+    breaches: dict[str, list]  # of the guarantees; each list should be empty
+
+
+def run_faults(cluster, folder, faults, seed, broker=None, disk=None):
+    """Inject the `faults`, which are keys of `FAULTS`, in an order that `seed` fixes."""
+    city = Deployment(cluster, folder, seed, random.Random(seed), broker, disk)
+    try:
+        city.start()
+        city.send(12)
+        for worker in city.workers:
+            worker.wait_for(
+                lambda port=worker.port: call(port, "/readyz")[1]["model_version"].startswith(("initial", "hourly"))
+            )
+        trained_from = len(city.answers) + len(city.workers)  # each may have had a request under way
+        for number, name in enumerate(city.random.sample(faults, len(faults)), 1):
+            city.settle()
+            log.info("%d: %s", number, name)
+            FAULTS[name][0](city)
+        _drain(city)
+    finally:
+        city.stop()
+    return _audit(city, city.answers[trained_from:])
+
+
+def _drain(city):
+    """Let the matcher and then the learner finish, and the workers follow."""
+    city.send()
+    awaited = set(city.feed.trip_ids)
+    with closing(city.cluster.consumer("audit")) as consumer:
+        consumer.subscribe([city.cluster.topic("trips")])
+
+        def all_on_topic():
+            values = [message.value() for message in consumer.consume(10_000, 0.1) if not message.error()]
+            awaited.difference_update(json.loads(value)["trip_id"] for value in values if value and value.isascii())
+            return not awaited
+
+        eventually(all_on_topic)
+    time.sleep(2 * SURVEY_EVERY_S)  # for the learner to see the ends of the topics
+    learner = city.learner
+    learner.wait_for(lambda: learner.metric("dseta_closed_seconds") >= city.feed.now)
+    learner.wait_for(lambda: not learner.metric("dseta_lag_messages"))
+    assert learner.terminate() == 0
+    newest = Publisher(city.cluster).latest().version
+    for worker in city.workers:
+        worker.wait_for(lambda port=worker.port: call(port, "/readyz")[1]["model_version"] == newest)
+
+
+def _audit(city, answers):
+    feed = city.feed
+    check(city.store)
+    with Store(city.store) as store:
+        link_ids = decode_network(store.blobs.get("network")).links["link_id"].to_list()
+        stored = Counter(trip_id for trips in stored_trips(store) for trip_id in trips["trip_id"])
+        for readings in stored_readings(store):
+            stored.update((link_ids[link], slot * SLOT_S) for link, slot in readings["link", "slot"].rows())
+    valid = Counter(feed.trip_ids + feed.readings)
+    rejects = [json.loads(value) for value in read_topic(city.cluster, "rejected")]
+    rejected = {(reject["source"], reject["place"]["partition"], reject["place"]["offset"]) for reject in rejects}
+
+    guarded = defaultdict(list)
+    for line in (city.folder / "guarded.jsonl").read_text().splitlines():
+        version, etas = _summary(json.loads(line))
+        guarded[version].append(etas)
+    served = {_summary(body) for status, body in answers if status == 200}
+    totals = {
+        "trips": len(feed.trip_ids),
+        "readings": len(feed.readings),
+        "invalid messages": len(feed.invalid),
+        "requests": len(answers),
+        "versions served": len({version for version, _ in served}),
+        "simulated hours": len(feed.past),
+    }
+    breaches = {
+        "valid events lost": list(valid - stored),
+        "events stored twice, or invalid and stored": list(stored - valid),
+        "invalid messages not on the rejected topic": list(feed.invalid - rejected),
+        "valid messages rejected": list(rejected - feed.invalid),
+        "answers unlike any model that passed the guard": [
+            (version, etas)
+            for version, etas in served
+            if not any(np.allclose(etas, known, rtol=1e-3) for known in guarded[version])
+        ],
+        "failed requests": [body for status, body in city.answers if status != 200],
+        "tracebacks": [path.name for path in city.folder.glob("*.log") if "Traceback" in path.read_text()],
+    }
+    return Audit(totals, breaches)
+
+
+def _summary(answers):
+    """The queries leave months ahead, where no live traffic reaches, so their ETAs are a model's fingerprint."""
+    (version,) = {answer["model_version"] for answer in answers}
+    return version, tuple(answer["eta_s"] for answer in answers)

@@ -1,0 +1,73 @@
+"""What runs inside the learner's process, to strike at moments too short to hit from outside.
+
+A trap is set by making a file of its name in the folder, and removes that file as it springs.
+"""
+
+import json
+import math
+import os
+import signal
+import threading
+
+from model_core import stages
+from model_core.calibration import Calibration
+from model_core.models.weights import fork
+from model_core.snapshot import Snapshot
+from model_core.traffic import Traffic
+from serving.predictor import Served
+from serving.publisher import Publisher
+from streams import jobs, learner, lease
+from streams.engine import Engine
+from streams.sinks import KafkaSink
+
+
+def install(folder, queries):
+    learner.HUNG_S, lease.WAIT_S = 0, 3  # so that the run need not wait minutes
+
+    def sprung(name):
+        try:
+            (folder / name).unlink()
+        except FileNotFoundError:
+            return False
+        return True
+
+    def kill_after(owner, method, trap):
+        original = getattr(owner, method)
+
+        def trapped(self, *arguments):
+            result = original(self, *arguments)
+            if sprung(trap(self, *arguments)):
+                os.kill(os.getpid(), signal.SIGKILL)
+            return result
+
+        setattr(owner, method, trapped)
+
+    kill_after(Engine, "ingest", lambda *_: "write")
+    kill_after(jobs.Job, "_tick", lambda job: "hourly" if job.stage == "hourly" else "night")
+    kill_after(Publisher, "_send", lambda _, __, messages: "manifest" if type(messages) is list else "chunks")
+    kill_after(KafkaSink, "deliver", lambda *_: "delivery")
+
+    hourly, run_round = stages.hourly, jobs.run_round
+
+    def faulty_hourly(course, last):
+        if sprung("hang"):
+            threading.Event().wait()
+        if not sprung("wreck"):
+            return hourly(course, last)
+        model = fork(last)
+        for weight in model.deep.parameters():
+            weight.data += 1
+        return model
+
+    def witnessed_round(stage, course, live):
+        """Notes the answers of each model that passes the guard, before any worker can have it."""
+        outcome = run_round(stage, course, live)
+        if outcome.release:
+            snapshot = Snapshot(
+                outcome.release, Traffic.empty(course.network, course.calendar), Calibration(), course.time
+            )
+            with (folder / "guarded.jsonl").open("a") as file:
+                print(json.dumps(Served(snapshot, math.inf).answer(queries)), file=file)
+        return outcome
+
+    stages.hourly, jobs.run_round = faulty_hourly, witnessed_round
