@@ -1,18 +1,16 @@
 """The OpenAPI document, built from the types and limits that the server itself uses."""
 
+from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
 import msgspec
 
 from model_core.queries import FOREIGN_ROUTES
-from model_core.records import LABELS, NUMBERS
-from model_core.validation.ids import MAX_ID_BYTES
-from model_core.validation.numbers import RANGES
-from model_core.validation.routes import MAX_ROUTE_LINKS
+from model_core.records import Reject
+from model_core.validation.schemas import CONTEXT, ROUTE, TIME, Schema, topic_schema
 from serving.answers import Answer, Readiness, Refusal
 
-Schema = dict[str, Any]
 _SCHEMAS = "#/components/schemas/{name}"
 _REFUSALS = {
     400: "The body is not JSON.",
@@ -24,9 +22,10 @@ _REFUSALS = {
 }
 
 
-def openapi_document(max_batch: int) -> Schema:
-    (answer, readiness, refusal), schemas = msgspec.json.schema_components(
-        [Answer, Readiness, Refusal], ref_template=_SCHEMAS
+def openapi_document(max_batch: int, event_paths: Mapping[Any, str] | None = None) -> Schema:
+    """`event_paths` are those of a learner that takes events, by the topic that each stands for."""
+    (answer, readiness, refusal, _), schemas = msgspec.json.schema_components(
+        [Answer, Readiness, Refusal, Reject], ref_template=_SCHEMAS
     )
     query = {"$ref": _SCHEMAS.format(name="Query")}
     answers = {"type": "array", "items": {"oneOf": [answer, refusal]}}
@@ -54,7 +53,11 @@ def openapi_document(max_batch: int) -> Schema:
     return {
         "openapi": "3.1.0",
         "info": {"title": "dseta", "version": version("dseta")},
-        "paths": {"/v1/eta": {"post": eta}, **{path: {"get": {"responses": gets[path]}} for path in gets}},
+        "paths": {
+            "/v1/eta": {"post": eta},
+            **{path: {"post": _events(topic, refusal)} for topic, path in (event_paths or {}).items()},
+            **{path: {"get": {"responses": gets[path]}} for path in gets},
+        },
         "components": {
             "schemas": {"Query": _query_schema(), **schemas},
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
@@ -62,20 +65,36 @@ def openapi_document(max_batch: int) -> Schema:
     }
 
 
+def _events(topic: str, refusal: Schema) -> Schema:
+    record = {key: value for key, value in topic_schema(topic).items() if key != "$schema"}
+    counts = {name: {"type": "integer"} for name in ("accepted", "rejected")}
+    fields = {**counts, "rejects": {"type": "array", "items": {"$ref": _SCHEMAS.format(name="Reject")}}}
+    receipt = {"type": "object", "required": list(fields), "properties": fields}
+    records = _json("One record, or several.", {"oneOf": [record, {"type": "array", "items": record}]})
+    return {
+        "operationId": topic,
+        "security": [{}, {"token": []}],
+        "requestBody": {"required": True, **records},
+        "responses": {
+            **{str(status): _json(_REFUSALS[status], refusal) for status in (401, 408, 413, 503)},
+            "200": _json("What was accepted is on disk.", receipt),
+            "403": _json("A browser sent it, and the server has no token.", refusal),
+            "422": _json("Every record was rejected.", receipt),
+        },
+    }
+
+
 def _query_schema() -> Schema:
-    name = {"type": ["string", "integer"], "maxLength": MAX_ID_BYTES}
-    depart = "ISO 8601, or epoch seconds or milliseconds. No offset means the city's zone. By default, now."
     return {
         "type": "object",
         "anyOf": [{"required": [route]} for route in ("links", *FOREIGN_ROUTES)],
         "properties": {
-            "links": {"type": "array", "items": name, "minItems": 1, "maxItems": MAX_ROUTE_LINKS},
+            "links": ROUTE,
             "osm_nodes": {"type": "array", "items": {"type": "integer"}, "minItems": 2},
             "geojson": {"type": "object", "description": "A LineString, or a Feature that holds one."},
             "polyline": {"type": "string", "description": "An encoded polyline, of precision 5 or 6."},
-            "depart": {"type": ["string", "number"], "description": depart},
-            **dict.fromkeys(LABELS, name),
-            **{key: {"type": "number", "minimum": RANGES[key][0], "maximum": RANGES[key][1]} for key in NUMBERS},
+            "depart": TIME,
+            **CONTEXT,
         },
     }
 

@@ -36,11 +36,13 @@ def trip_messages(path: Path, zone: ZoneInfo, layout: LayoutSettings) -> Feed:
     """A message for each trip."""
     timed_by = "arrive" if "arrive" in layout.trips else "duration_s"
     for checks, unreadable in _slices(path, TRIP_FIELDS, layout.trips, ("trip_id", "depart", timed_by, "links")):
+        depart = checks.time("depart", zone)
+        left = np.where(checks.good, depart, np.nan)  # places a trip whose arrival is at fault
         if timed_by == "arrive":
             arrival = checks.time("arrive", zone)
         else:
-            arrival = checks.time("depart", zone) + checks.number("duration_s", unit=SECONDS_PER[layout.duration_unit])
-        times = np.where(checks.good, np.fmax(arrival, checks.time("received_at", zone)), np.nan)
+            arrival = depart + checks.number("duration_s", unit=SECONDS_PER[layout.duration_unit])
+        times = np.where(checks.good, np.fmax(arrival, checks.time("received_at", zone)), left)
         rows = _for_json(checks.raw, TRIP_FIELDS, layout.trips).iter_rows(named=True)
         values = [_encode({key: value for key, value in row.items() if value is not None}) for row in rows]
         yield times, [value[:MAX_MESSAGE_BYTES] for value in values]  # one that is cut is rejected, not lost unseen

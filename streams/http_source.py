@@ -25,9 +25,9 @@ class HttpSource:
             learner.clock.watch(name, time.time())
 
     def handlers(self) -> Handlers:
-        return {("POST", path): partial(self._take, kind) for kind, path in PATHS.items()}
+        return {("POST", path): partial(self.take, kind) for kind, path in PATHS.items()}
 
-    async def _take(self, kind: Kind, body: bytes) -> Response:
+    async def take(self, kind: Kind, body: bytes) -> Response:
         self._pending[kind] += 1
         try:
             await self._learner.has_room.wait()
@@ -35,7 +35,8 @@ class HttpSource:
         finally:
             self._pending[kind] -= 1
         rejects = [asdict(reject) for reject in receipt.rejects[:MAX_LISTED]]
-        answer = {"accepted": receipt.accepted, "rejected": len(receipt.rejects), "rejects": rejects}
+        rejected = sum(reject.place.get("count", 1) for reject in receipt.rejects)
+        answer = {"accepted": receipt.accepted, "rejected": rejected, "rejects": rejects}
         return json_response(answer, 422 if rejects and not receipt.accepted else 200)
 
     async def run(self) -> None:
@@ -43,6 +44,3 @@ class HttpSource:
             wall = time.time()
             await self._learner.tick({name: wall for kind, name in self._names.items() if not self._pending[kind]})
             await asyncio.sleep(STEP_EVERY_S)
-
-    def fault(self) -> str | None:
-        return None

@@ -1,10 +1,13 @@
 """The learner's Prometheus metrics, read from its plain counters when they are scraped."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import product
+from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from model_core.rounds import Stage
 from streams.clock import NEVER
 from streams.kafka_source import KafkaSource
 from streams.learner import Learner
@@ -22,11 +25,12 @@ COUNTS = {
 
 
 class LearnerMetrics(Collector):
-    def __init__(self, learner: Learner) -> None:
-        self._learner = learner
+    def __init__(self, learner: Learner, fault: Callable[[], str | None]) -> None:
+        self._learner, self._fault = learner, fault
 
     def collect(self) -> Iterator[Metric]:
         learner = self._learner
+        yield GaugeMetricFamily("dseta_healthy", "1 while /healthz gives 200.", self._fault() is None)
         if learner.clock.now > NEVER:
             yield GaugeMetricFamily("dseta_clock_seconds", "The event clock.", learner.clock.now)
         if (closed := learner.engine.now) is not None:
@@ -42,13 +46,16 @@ def _engine_metrics(stats: Stats) -> Iterator[Metric]:
     for name, meaning in COUNTS.items():
         yield CounterMetricFamily(f"dseta_{name}", meaning, stats.counts[name])
     rejects = CounterMetricFamily("dseta_rejects", "Records rejected.", labels=["field"])
-    for field, count in dict(stats.rejects).items():
+    # A series that first appears at 1 shows no increase, so the known ones start at 0.
+    for field, count in ({"": 0} | dict(stats.rejects)).items():
         rejects.add_metric([field], count)
     alerts = CounterMetricFamily("dseta_alerts", "Alerts raised.", labels=["kind"])
     for kind, count in dict(stats.alerts).items():
         alerts.add_metric([kind], count)
     rounds = CounterMetricFamily("dseta_training_rounds", "Rounds of training.", labels=["stage", "result"])
-    for (stage, accepted), count in dict(stats.rounds).items():
+    for (stage, accepted), count in (
+        dict.fromkeys(product(get_args(Stage), (True, False)), 0) | dict(stats.rounds)
+    ).items():
         rounds.add_metric([stage, "accepted" if accepted else "refused"], count)
     error = GaugeMetricFamily("dseta_live_error", "Means over the latest trips.", labels=["measure"])
     for measure, mean in stats.error.means().items():

@@ -21,7 +21,7 @@ from model_core.traffic import HINDSIGHT_S, Traffic
 from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
 from model_core.validation.raw import JSON_ERRORS, value_at
 from streams.batches import Kind
-from streams.decoding import _split as split_records
+from streams.decoding import split_records
 from streams.recording import KINDS, Recording
 
 _RENAMED = {"driver_id": "driver", "trip_id": "trip"}  # a trip's id is often made from its driver's
@@ -52,8 +52,8 @@ class _Scrubber:
         for part in self._recording.slices(kind):
             originals = part["value"].to_list()
             faults: list[dict[int | None, str]] = [{} for _ in originals]
-            for fault in decode(originals).faults:  # the items of a traffic message are readings, not records
-                faults[fault.message][fault.item if kind == "trips" else None] = fault.field
+            for fault in decode(originals).faults:  # under None if it may concern any record of its message
+                faults[fault.message][fault.item if kind == "trips" and fault.count == 1 else None] = fault.field
             values += [value and self._message(value, paths, its) for value, its in zip(originals, faults, strict=True)]
         return values
 

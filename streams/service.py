@@ -2,15 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
-from pathlib import Path
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
-from serving.api import eta_handlers
+from serving.api import MAX_BATCH, eta_handlers
 from serving.http import App, Response, error_response, json_response, serve
 from serving.kafka import Cluster
+from serving.openapi import openapi_document
 from serving.predictor import Predictor
 from serving.settings import HttpSettings
 from streams.agents import Agents
@@ -21,8 +21,10 @@ from streams.kafka_source import KafkaSource
 from streams.learner import Learner
 from streams.lease import Lease
 from streams.metrics import LagMetrics, LearnerMetrics
+from streams.progress import Progress
 from streams.settings import StreamSettings
 from streams.sinks import KafkaSink, LocalSink
+from streams.status import DATA_PATHS, About, Board, status_handlers
 
 log = logging.getLogger(__name__)
 
@@ -30,44 +32,59 @@ log = logging.getLogger(__name__)
 async def learn_from_kafka(
     engine: Engine, decoder: Decoder, cluster: Cluster, lease: Lease, stream: StreamSettings, http: HttpSettings
 ) -> None:
-    learner = Learner(engine, decoder, KafkaSink(cluster).deliver, stream)
+    board = Board(engine)
+    learner = Learner(engine, decoder, board.watching(KafkaSink(cluster).deliver), stream)
     agents = Agents(learner.store)
     source = KafkaSource(learner, agents, cluster)
+    progress = Progress(learner, source.lag)
     registry = CollectorRegistry()
-    registry.register(LearnerMetrics(learner))
     registry.register(LagMetrics(source))
     ProcessCollector(registry=registry)
 
-    async def health(_: bytes) -> Response:
-        return _health(source.fault() or learner.fault())
+    def fault() -> str | None:
+        return source.fault() or learner.fault() or progress.fault()
 
     async def metrics(_: bytes) -> Response:
         return 200, CONTENT_TYPE_LATEST, generate_latest(registry)
 
-    app = App({("GET", "/healthz"): health, ("GET", "/metrics"): metrics}, registry)
+    about = About(cluster.city, fault, lambda: sum(source.lag().values()))
+    app = _app(learner, board, about, App({("GET", "/metrics"): metrics}, registry), http)
     await _run(learner, agents, serve(app, http), source.watch(), source.run(), lease.keep())
 
 
 async def learn_from_http(
-    engine: Engine, decoder: Decoder, folder: Path, stream: StreamSettings, http: HttpSettings
+    engine: Engine,
+    decoder: Decoder,
+    city: str,
+    stream: StreamSettings,
+    http: HttpSettings,
+    feeders: Sequence[Callable[[HttpSource], Coroutine[Any, Any, None]]] = (),
 ) -> None:
-    predictor = Predictor()
-    learner = Learner(engine, decoder, LocalSink(predictor, folder).deliver, stream)
+    """`feeders` run beside the server, and give it events as a client would."""
+    predictor, board = Predictor(), Board(engine)
+    learner = Learner(engine, decoder, board.watching(LocalSink(predictor, engine.store.path).deliver), stream)
     agents = Agents(learner.store)
     source = HttpSource(learner, agents)
     registry = CollectorRegistry()
-    registry.register(LearnerMetrics(learner))
 
-    async def health(_: bytes) -> Response:
-        return _health(learner.fault())
+    async def document(_: bytes) -> Response:
+        return json_response(openapi_document(MAX_BATCH, PATHS))
 
     await learner.empty_outbox()  # so that the first query has an answer
-    handlers = eta_handlers(predictor, registry) | source.handlers() | {("GET", "/healthz"): health}
-    await _run(learner, agents, serve(App(handlers, registry, PATHS.values()), http), source.run())
+    handlers = eta_handlers(predictor, registry) | source.handlers() | {("GET", "/openapi.json"): document}
+    app = _app(learner, board, About(city, learner.fault, lambda: None), App(handlers, registry, PATHS.values()), http)
+    await _run(learner, agents, serve(app, http), source.run(), *(feeder(source) for feeder in feeders))
 
 
-def _health(fault: str | None) -> Response:
-    return error_response(503, fault) if fault else json_response({"status": "ok"})
+def _app(learner: Learner, board: Board, about: About, own: App, http: HttpSettings) -> App:
+    """With what every learner has: its health, its metrics and its status page."""
+
+    async def health(_: bytes) -> Response:
+        return error_response(503, fault) if (fault := about.fault()) else json_response({"status": "ok"})
+
+    own.registry.register(LearnerMetrics(learner, about.fault))
+    handlers = {**own.handlers, ("GET", "/healthz"): health, **status_handlers(learner, board, about, http)}
+    return App(handlers, own.registry, [*own.event_paths, *(DATA_PATHS if http.token else ())])
 
 
 async def _run(learner: Learner, agents: Agents, *parts: Coroutine[Any, Any, None]) -> None:

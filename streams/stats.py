@@ -23,6 +23,7 @@ class LiveError:
         # Errors swing with the hour of the day, so only a rise that is large or that lasts is drift.
         self._detector = drift.PageHinkley(min_instances=10, delta=0.04, threshold=0.3, alpha=1, mode="up")
         self._unseen: list[float] = []
+        self.settled = False  # there have been trips enough for the means to say something
 
     def means(self) -> dict[str, float]:
         """mae_s, mape, coverage and link_sum_mae_s; in shadow mode, baseline_mae_s and baseline_difference_s too."""
@@ -52,6 +53,7 @@ class LiveError:
         while len(self._unseen) >= DRIFT_TRIPS:
             self._detector.update(sum(self._unseen[:DRIFT_TRIPS]) / DRIFT_TRIPS)
             del self._unseen[:DRIFT_TRIPS]
+            self.settled = True
             drifted |= self._detector.drift_detected
         return drifted
 

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import typer
 
-from dseta.options import progress_bars
+from dseta.options import Port, progress_bars
 
 app = typer.Typer()
 
@@ -19,8 +19,20 @@ def demo(
         "out/demo"
     ),
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives another city.")] = 0,
+    serve: Annotated[bool, typer.Option("--serve", help="Run it live instead, with the status page.")] = False,
+    port: Port = None,
 ) -> None:
     """Run the whole loop on a small simulated city. No broker is needed."""
+    if serve:
+        from dseta.live_demo import serve_demo
+        from dseta.settings import load_settings
+
+        serve_demo(out, seed, load_settings(http={"port": port}).http)
+    else:
+        _backtest(out, seed)
+
+
+def _backtest(out: Path, seed: int) -> None:
     import orjson
 
     from dseta import load

@@ -55,9 +55,7 @@ def record(
 
     counts = {kind: len(messages) for kind, messages in recording.messages.items()}
     if not any(counts.values()):
-        raise InputError(
-            "no message falls in that span: --from and --until are the local times of the events"
-        )
+        raise InputError("no message falls in that span: --from and --until are the local times of the events")
     if pseudonymise:
         from streams.pseudonyms import pseudonymised
 

@@ -5,27 +5,33 @@ from typing import Annotated
 
 import typer
 
-from dseta.options import Brokers, City, Config, Host, ModelKind, NetworkFile, Port, Timezone, TrafficFile
+from dseta import options
+from model_core.errors import InputError
 
 app = typer.Typer()
 
 
 @app.command()
 def run(
-    network: NetworkFile,
     store: Annotated[Path, typer.Option(file_okay=False, help="The folder that keeps the learner's state.")],
-    timezone: Timezone = None,
-    brokers: Brokers = None,
-    city: City = None,
-    port: Port = None,
-    host: Host = None,
+    network: options.OptionalNetwork = None,
+    timezone: options.Timezone = None,
+    brokers: options.Brokers = None,
+    city: options.City = None,
+    port: options.Port = None,
+    host: options.Host = None,
     trips: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="Past trips to start from.")] = None,
-    traffic: TrafficFile = None,
+    traffic: options.TrafficFile = None,
+    recording: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="Start from its network, zone and model.")
+    ] = None,
     train_from: Annotated[str | None, typer.Option(help="Until this date or time, only store events.")] = None,
-    model: ModelKind = None,
-    config: Config = None,
+    model: options.ModelKind = None,
+    config: options.Config = None,
 ) -> None:
     """Learn from a city's topics and publish models. Without brokers, take events and answer queries over HTTP."""
+    if bool(network) == bool(recording):
+        raise InputError("give the road network with either --network or --recording")
     from contextlib import ExitStack, closing
 
     from dseta.settings import load_settings
@@ -38,11 +44,14 @@ def run(
         http={"host": host, "port": port},
         learning={"train_from": train_from, "model": model},
     )
-    zone, stream, layout = settings.zone, settings.stream, settings.layout
+    stream, layout, first = settings.stream, settings.layout, None
+    if recording:
+        from streams.recording import Recording
 
-    from serving.kafka import Cluster
-
-    cluster = Cluster(settings.brokers, settings.city, settings.kafka) if settings.brokers else None
+        recorded = Recording.load(recording)
+        first, layout = recorded.served, recorded.layout
+    zone = first.zone if first else settings.zone
+    cluster = settings.cluster if settings.brokers else None
     if cluster:
         cluster.ensure_topics("trips", "traffic", "rejected", "alerts", "models")
 
@@ -56,13 +65,15 @@ def run(
     from streams.service import learn_from_http, learn_from_kafka
     from streams.sinks import served_beyond
 
-    links = read_network(network)
+    links = read_network(network) if network else recorded.served.network
     with ExitStack() as stack:
         opened = stack.enter_context(Store(store))
         if cluster:
             lease = stack.enter_context(closing(Lease(cluster, store)))
             lease.acquire()
         engine = Engine(links, zone, opened, settings.learning, served_beyond(opened, cluster) if cluster else None)
+        if first and engine.network is first.network:  # the store is new
+            engine.adopt(first)
         if trips or traffic:
             engine.learn_history(
                 set_aside(read_events(engine.network, zone, trips, traffic, stream.traffic_lag_s, layout))
@@ -71,4 +82,4 @@ def run(
         if cluster:
             run_until_signalled(learn_from_kafka(engine, decoder, cluster, lease, stream, settings.http))
         else:
-            run_until_signalled(learn_from_http(engine, decoder, store, stream, settings.http))
+            run_until_signalled(learn_from_http(engine, decoder, settings.city, stream, settings.http))

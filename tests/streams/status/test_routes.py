@@ -1,0 +1,50 @@
+import asyncio
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import polars as pl
+import pytest
+import shapely
+
+from model_core.records import Reject
+from model_core.validation import network_of
+from serving.settings import HttpSettings
+from streams.recorder import served_at
+from streams.status import About, Board, status_handlers
+from streams.status.road_map import CELLS, delays_pct, drawn_links
+from tests.support.engines import open_engine
+from tests.support.recordings import at
+from tests.support.updates import sample_updates
+
+
+@pytest.mark.parametrize(
+    ("http", "told"),
+    [({}, True), ({"host": "::1"}, True), ({"host": "0.0.0.0"}, False), ({"host": "0.0.0.0", "token": "a"}, True)],
+)
+def test_beyond_loopback_rejects_are_told_only_behind_a_token(tmp_path, http, told):
+    """Nothing listens here: the handler is called directly."""
+    with open_engine(tmp_path) as (engine, _):
+        board, learner = Board(engine), SimpleNamespace(engine=engine, training=None, clock=SimpleNamespace(now=0))
+        board.watching(lambda _: None)([Reject("trips", {"offset": 3}, "links", "is missing", "{}")])
+        handlers = status_handlers(learner, board, About("city", lambda: None, lambda: 0), HttpSettings(**http))
+        body = asyncio.run(handlers["POST", "/v1/status"](b""))[2]
+    assert (json.loads(body)["rejects"] is not None) == (b"is missing" in body) == told
+
+
+def test_a_large_city_is_drawn_with_its_fastest_roads_at_a_bounded_cost():
+    count = 3 * CELLS**2
+    starts = np.random.default_rng(0).random((count, 1, 2)) / 10 + 10
+    lines = shapely.to_wkb(shapely.linestrings(np.concatenate([starts, starts + 0.001], axis=1))).tolist()
+    numbers = np.arange(count)
+    table = {"link_id": numbers, "from_node": numbers, "to_node": numbers + 1, "length_m": 150, "geometry": lines}
+    network = network_of(pl.DataFrame(table | {"speed_limit_kmh": np.where(numbers % 1000, 30, 100)}))
+    links, points = drawn_links(network)
+    assert CELLS**2 / 2 < len(links) == len(points) <= CELLS**2
+    assert (network.free_speed_kmh[links] == 100).sum() > 0.9 * count / 1000
+
+
+def test_the_map_is_calm_at_night_and_shows_an_incident():
+    night, jam = (delays_pct(served_at(sample_updates()[0], at(hour))) for hour in (3, 17))
+    assert np.quantile(night, 0.95) < 20
+    assert jam.max() > 100
