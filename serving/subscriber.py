@@ -1,6 +1,7 @@
 """A predictor that follows a city's serving topic."""
 
 import atexit
+import inspect
 import logging
 import os
 import threading
@@ -10,7 +11,7 @@ from typing import Self
 
 import torch
 
-from model_core.errors import DsetaError
+from model_core.errors import DsetaError, InputError
 from model_core.messages import Update
 from serving.follower import Follower
 from serving.kafka import Cluster
@@ -39,6 +40,10 @@ class Subscriber(Predictor):
         on_swap: Callable[[str], object] | None = None,
         threads: int | None = None,
     ) -> None:
+        if inspect.iscoroutinefunction(on_swap):
+            raise InputError("on_swap runs in a thread: give a plain function, which may use loop.call_soon_threadsafe")
+        if threads is not None and threads < 1:
+            raise InputError("threads must be at least 1")
         super().__init__()
         self._cluster = Cluster(brokers, city, kafka or KafkaSettings())
         self._cluster.check()

@@ -5,8 +5,9 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import ExitStack
+import time
 from pathlib import Path
+from unittest.mock import patch
 from urllib.parse import urlencode
 
 import polars as pl
@@ -16,6 +17,7 @@ import yaml
 from dseta.simulator import TINY
 from serving.kafka import Cluster
 from tests.support.kafka import free_port
+from tests.support.processes import Process
 from tests.support.recordings import at, tiny_recording
 from tests.support.serving import call, eventually, is_listening
 from tests.support.streams import read_topic, send
@@ -29,37 +31,39 @@ def read(name):
     return yaml.safe_load((DOCKER / name).read_text())
 
 
-@pytest.fixture
-def start(tmp_path):
-    """Starts a process, whose log goes to `<name>.log`. Gives a function that waits for a condition while all run."""
-    processes = {}
+SERVICES, OURS = read("compose.yaml")["services"], ("learner", "matcher", "worker")
 
-    def start(name, command, **variables):
-        log = stack.enter_context((tmp_path / f"{name}.log").open("w"))
-        processes[name] = process = subprocess.Popen(command, env=os.environ | variables, stderr=log)
-        stack.callback(process.wait)
-        stack.callback(process.kill)
+
+@pytest.fixture
+def ports():
+    return {name: free_port() for name in (*OURS, "prometheus")}
+
+
+@pytest.fixture
+def wait_for(ports, brokers, city, tmp_path):
+    """Starts our services, with their logs in `<name>.log`. Gives a way to wait that fails if one of them ends."""
+    tiny_city()[0].write(tmp_path / "data")
+    processes = {}
+    for name in OURS:
+        fixed = {key: value for key, value in SERVICES[name]["environment"].items() if value}
+        local = {"DSETA_BROKERS": brokers, "DSETA_CITY": city, "DSETA_TIMEZONE": TINY.zone}
+        local |= {"DSETA_HTTP__HOST": "127.0.0.1", "DSETA_HTTP__PORT": str(ports[name])}
+        words = [f"{tmp_path}{word}" if word.startswith("/") else word for word in SERVICES[name]["command"]]
+        with patch.dict(os.environ, fixed | local):
+            processes[name] = Process(" ".join(words), tmp_path / f"{name}.log")
 
     def check():
         for name, process in processes.items():
-            assert process.poll() is None, (tmp_path / f"{name}.log").read_text()
+            assert process.is_alive(), (tmp_path / f"{name}.log").read_text()
 
-    start.wait_for = lambda condition: eventually(lambda: check() or condition(), 240)
-    with ExitStack() as stack:
-        yield start
+    yield lambda condition: eventually(lambda: check() or condition(), 240)
+    for process in processes.values():
+        process.kill()
+        process.wait()
 
 
-def test_the_services_run_and_every_query_of_the_dashboard_and_the_rules_finds_data(start, brokers, city, tmp_path):
-    prometheus, services, (town, *_) = tool("prometheus"), read("compose.yaml")["services"], tiny_city()
-    ports = {name: free_port() for name in ("learner", "matcher", "worker", "prometheus")}
-    town.write(tmp_path / "data")
-    for name in ("learner", "matcher", "worker"):
-        fixed = {key: value for key, value in services[name]["environment"].items() if value}
-        local = {"DSETA_BROKERS": brokers, "DSETA_CITY": city, "DSETA_TIMEZONE": TINY.zone}
-        local |= {"DSETA_HTTP__HOST": "127.0.0.1", "DSETA_HTTP__PORT": str(ports[name])}
-        words = [f"{tmp_path}{word}" if word.startswith("/") else word for word in services[name]["command"]]
-        start(name, [sys.executable, "-m", "dseta", *words], **fixed | local)
-
+@pytest.fixture
+def prometheus(ports, tmp_path):
     config = read("prometheus.yaml")
     config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
     config["rule_files"] = [str(DOCKER / name) for name in config["rule_files"]]
@@ -68,10 +72,15 @@ def test_the_services_run_and_every_query_of_the_dashboard_and_the_rules_finds_d
         job["static_configs"] = [{"targets": [f"127.0.0.1:{ports[job['job_name'].removeprefix('dseta-')]}"]}]
     (tmp_path / "prometheus.yaml").write_text(yaml.safe_dump(config))
     flags = f"--config.file={tmp_path}/prometheus.yaml", f"--storage.tsdb.path={tmp_path}/series"
-    start("prometheus", [prometheus, *flags, f"--web.listen-address=127.0.0.1:{ports['prometheus']}"])
+    with subprocess.Popen([tool("prometheus"), *flags, f"--web.listen-address=127.0.0.1:{ports['prometheus']}"]) as run:
+        yield
+        run.kill()
 
+
+@pytest.mark.usefixtures("prometheus")
+def test_every_query_of_the_dashboard_and_the_rules_finds_data(wait_for, ports, brokers, city, tmp_path):
     # A morning, a bad message, a feed of another map, and one trip as GPS.
-    cluster, recording = Cluster(brokers, city), tiny_recording(8, 12)
+    cluster, recording, town = Cluster(brokers, city), tiny_recording(8, 12), tiny_city()[0]
     cluster.ensure_topics("trips", "traffic", "gps")
     send(cluster, "trips", [*recording.messages["trips"]["value"], b"bad"])
     foreign = {"slot_start": at(12), "link_id": list(range(10_000, 70_000)), "speed_kmh": [30] * 60_000}
@@ -80,10 +89,10 @@ def test_the_services_run_and_every_query_of_the_dashboard_and_the_rules_finds_d
     fixes = town.gps().filter(trip_id=trip_id).select("time", "lon", "lat").to_dict(as_series=False)
     send(cluster, "gps", [{"trip_id": "traced", **fixes, "end": True}])
 
-    start.wait_for(lambda: all(is_listening(ports[name]) for name in ("learner", "worker", "prometheus")))
-    start.wait_for(lambda: call(ports["worker"], "/readyz")[0] == call(ports["prometheus"], "/-/ready")[0] == 200)
+    wait_for(lambda: all(is_listening(ports[name]) for name in ("learner", "worker", "prometheus")))
+    wait_for(lambda: call(ports["worker"], "/readyz")[0] == call(ports["prometheus"], "/-/ready")[0] == 200)
     for name in ("learner", "worker"):
-        _, _, *check = services[name]["healthcheck"]["test"]
+        _, _, *check = SERVICES[name]["healthcheck"]["test"]
         subprocess.run([sys.executable, *(word.replace("8000", str(ports[name])) for word in check)], check=True)
 
     dashboard = [target["expr"] for panel in read("grafana/dashboard.json")["panels"] for target in panel["targets"]]
@@ -99,17 +108,18 @@ def test_the_services_run_and_every_query_of_the_dashboard_and_the_rules_finds_d
             assert status == 200, answer
             if any(series["value"][1] != "NaN" for series in answer["data"]["result"]):
                 empty.remove(query)
+        time.sleep(0.2)
         return not empty
 
     try:
-        start.wait_for(all_have_data)
+        wait_for(all_have_data)
     finally:
         print("without data:", empty)
     groups = call(ports["prometheus"], "/api/v1/rules")[1]["data"]["groups"]
     assert [rule["health"] for group in groups for rule in group["rules"]] == ["ok"] * len(rules)
 
-    start.wait_for(lambda: any(b"traced" in value for value in read_topic(cluster, "trips")))
+    wait_for(lambda: any(b"traced" in value for value in read_topic(cluster, "trips")))
     status = call(ports["learner"], "/v1/status", b"")[1]
     assert (status["city"], status["fault"], status["rejects"][0]["source"]) == (city, None, f"{city}.trips")
-    logs = [line for name in ("learner", "matcher", "worker") for line in (tmp_path / f"{name}.log").open()]
+    logs = [line for name in OURS for line in (tmp_path / f"{name}.log").open()]
     assert {"INFO", "WARNING"} <= {json.loads(line)["level"] for line in logs}

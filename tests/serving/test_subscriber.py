@@ -1,9 +1,12 @@
+import asyncio
 import multiprocessing
 import queue
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import pytest
+import torch
 
 import dseta
 from serving.kafka import Cluster
@@ -79,6 +82,27 @@ def test_while_the_broker_is_down_workers_serve_on_and_publishing_can_be_tried_a
             broker.start()
         publisher.publish([second])
         eventually(lambda: worker.version == second.version)
+
+
+def test_one_subscriber_serves_coroutines_and_threads_within_its_cap(run, cluster, publisher, request):
+    publisher.publish(run.updates[:1])
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+
+    async def serve():
+        loop, swaps = asyncio.get_running_loop(), asyncio.Queue()
+        on_swap = partial(loop.call_soon_threadsafe, swaps.put_nowait)
+        with await asyncio.to_thread(
+            dseta.Subscriber, cluster.brokers, cluster.city, on_swap=on_swap, threads=1
+        ) as etas:
+            assert await swaps.get() == run.updates[0].version
+            answers = await asyncio.gather(*(asyncio.to_thread(etas.predict, query) for query in run.queries))
+            assert answers == about([etas.predict(query) for query in run.queries])
+            assert await asyncio.to_thread(torch.get_num_threads) == 1
+
+    asyncio.run(serve())
+    with pytest.raises(dseta.InputError, match="give a plain function"):
+        dseta.Subscriber(cluster.brokers, on_swap=asyncio.Queue().put)
 
 
 def test_a_missing_broker_is_an_error_at_once():
