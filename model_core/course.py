@@ -11,7 +11,7 @@ import torch
 from model_core.arrays import Floats, Ints
 from model_core.calendar import Calendar
 from model_core.descent import Lesson
-from model_core.history import History, Segment, buffers, latest
+from model_core.history import History, Segment, buffers, latest, trip_count
 from model_core.inputs import Inputs
 from model_core.models.batch import batches_of
 from model_core.network import Network
@@ -57,11 +57,10 @@ class Course:
             found.update((name, value) for name in LABELS for value in set(frame[name].to_list()))
         return np.array([label_key(*label) for label in found], np.int64)
 
-    def replay(
-        self, passes: Sequence[Sequence[Segment]], withheld: Sequence[Segment], batch_trips: int
-    ) -> Iterator[Lesson]:
+    def replay(self, passes: Sequence[Sequence[Segment]], withheld: Sequence[Segment] = ()) -> Iterator[Lesson]:
         """Each pass's trips in random order, one pass after another. Memory holds one buffer at a time."""
         random, withholding = self.random(), frozenset(withheld)
+        batch_trips = batch_for(trip_count(set().union(*passes)))
         for segments in passes:
             for buffer in buffers(segments, random):
                 yield from self.lessons(self.trips(buffer, withholding), batch_trips, random)
@@ -83,6 +82,11 @@ def held_out(trips: pl.DataFrame) -> pl.Series:
     )
 
 
+def batch_for(trips: int) -> int:
+    """More trips allow larger steps, and need them to finish in time."""
+    return int(np.clip(trips**0.5, 32, 1024))
+
+
 def trip_weights(link_sum_s: Floats) -> Floats:
     """Halfway between minding relative errors and minding seconds."""
-    return np.sqrt(link_sum_s / np.float32(500))
+    return np.asarray(np.sqrt(link_sum_s / np.float32(500)))

@@ -17,7 +17,8 @@ SURE = 2.0  # standard errors
 
 def errors_s(model: Model, exam: pl.DataFrame, calendar: Calendar) -> Floats:
     with np.errstate(over="ignore"):
-        return np.abs(np.exp(model.answer(Inputs.of(exam), calendar)[:, 0]) - exam["duration_s"].to_numpy())
+        eta_s = np.exp(model.answer(Inputs.of(exam), calendar)[:, 0])
+    return np.asarray(abs(eta_s - exam["duration_s"].to_numpy()))
 
 
 def not_finite(model: torch.nn.Module, profile: Profile | None = None) -> str | None:

@@ -14,13 +14,13 @@ from model_core.records import Routes
 
 # Link inputs are whole numbers of this step: half the bytes, and what is stored is exactly what was served.
 STEP = 1 / 256
-LIVE_TRUST = 0.7  # how much of a link's live slowdown the link-time sum believes
 
 
 class Link(IntEnum):
-    """A slowdown is a logarithm of actual over usual time, shrunk towards 0 when it rests on little."""
+    """All but the first two are live. A slowdown is a logarithm of actual over usual time, shrunk towards 0."""
 
     USUAL_PACE = 0
+    USAGE = auto()  # the logarithm of how many of the profile's trips drove it
     FEED_SLOWDOWN_NOW = auto()
     FEED_SLOWDOWN = auto()
     FEED_WEIGHT = auto()
@@ -31,19 +31,22 @@ class Link(IntEnum):
 
 
 class Route(IntEnum):
+    """Here too, all but the first two are live."""
+
     OVERHEAD_S = 0
+    DRIVER_HABIT = auto()
     CITY_FEED_SLOWDOWN_NOW = auto()
     CITY_FEED_SLOWDOWN = auto()
     CITY_TRIP_SLOWDOWN_NOW = auto()
     CITY_TRIP_SLOWDOWN = auto()
-    CITY_TRIP_WEIGHT = auto()
     DRIVER_SLOWDOWN_NOW = auto()
     DRIVER_SLOWDOWN = auto()
+    CITY_TRIP_WEIGHT = auto()
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """Routes with the traffic as it stood at their departure. In both tables, all but the first column is live."""
+    """Routes with the traffic as it stood at their departure."""
 
     routes: Routes
     of_links: Ints  # [links of all routes, Link] int16
@@ -82,14 +85,14 @@ class Inputs:
     def without_live(self, which: Flags) -> "Inputs":
         """With the routes flagged in `which` as if they left hours from now."""
         of_links, of_routes = self.of_links.copy(), self.of_routes.copy()
-        of_links[np.repeat(which, np.diff(self.routes.offsets)), 1:] = 0
-        of_routes[which, 1:] = 0
+        of_links[np.repeat(which, np.diff(self.routes.offsets)), Link.FEED_SLOWDOWN_NOW :] = 0
+        of_routes[which, Route.CITY_FEED_SLOWDOWN_NOW :] = 0
         return Inputs(self.routes, of_links, of_routes)
 
 
 def link_seconds(network: Network, links: Ints, of_links: Ints) -> Floats:
     """The weekly profile blended with live speeds."""
-    pace = of_links[:, Link.USUAL_PACE] + np.float32(LIVE_TRUST) * of_links[:, Link.FEED_SLOWDOWN]
+    pace = of_links[:, Link.USUAL_PACE] + of_links[:, Link.FEED_SLOWDOWN]
     return np.asarray(network.length_m[links] * np.exp(pace * np.float32(STEP)))
 
 

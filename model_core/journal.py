@@ -98,10 +98,11 @@ def _chain(entries: Array, previous: Ints, latest: Ints, start: int, stop: int) 
 def _read(entries: Array, previous: Ints, latest: Ints, size: int, keys: Ints, times: Floats, fading: Floats) -> Floats:
     sums = np.zeros((len(keys), 4), np.float32)
     for i, key in enumerate(keys):
-        if i and key == keys[i - 1] and times[i] == times[i - 1]:  # a route stays in one area for many links
-            sums[i] = sums[i - 1]
-            continue
         minute, slot = int(times[i] / 60), int(times[i] / SLOT_S)
+        if i and key == keys[i - 1] and minute == int(times[i - 1] / 60):  # a route stays in one area for many links
+            for column in range(4):
+                sums[i, column] = sums[i - 1, column]
+            continue
         oldest = (slot - len(fading)) * (SLOT_S // 60)
         at = latest[key]
         while at >= 0 and entries[at].known > oldest:

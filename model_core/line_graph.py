@@ -69,9 +69,15 @@ def line_graph(network: Network) -> LineGraph:
 
 @kernel
 def _find(offsets: Ints, targets: Ints, source: Ints, target: Ints) -> Ints:
-    found = np.full(len(source), -1, np.int64)
+    found = np.empty(len(source), np.int64)
     for i in range(len(source)):
-        for move in range(offsets[source[i]], offsets[source[i] + 1]):
-            if targets[move] == target[i]:
-                found[i] = move
+        found[i] = find_move(offsets, targets, source[i], target[i])
+    return found
+
+
+@kernel
+def find_move(offsets: Ints, targets: Ints, source: int, target: int) -> int:
+    found = -1
+    for move in range(offsets[source], offsets[source + 1]):
+        found = move if targets[move] == target else found
     return found

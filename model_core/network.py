@@ -95,7 +95,7 @@ class Network:
 
     @cached_property
     def length_m(self) -> Floats:
-        return np.maximum(self.links["length_m"].to_numpy(), np.float32(0.1))  # paces divide by it
+        return self.links["length_m"].clip(0.1).to_numpy(writable=True)  # paces divide by it
 
     @cached_property
     def road_class(self) -> Ints:

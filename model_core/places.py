@@ -11,13 +11,14 @@ from model_core.network import Network
 
 CELLS = 1 << 14  # a grid of 128 by 128 that wraps around, so that a cell keeps its number when the map grows
 AREA_M = 500
-DISTRICT_M = 1500
+BLOCK_M, DISTRICT_M = 250, 1500
 ATTRIBUTES = 10
 
 
 @dataclass(frozen=True, eq=False)
 class Places:
     middle: Floats  # [links, 2] metres
+    block: Ints
     area: Ints
     district: Ints
     heading: Ints  # east, north, west or south
@@ -46,7 +47,13 @@ def places(network: Network) -> Places:
         ]
     )
     return Places(
-        middle, cells(middle, AREA_M), cells(middle, DISTRICT_M), heading, exits, attributes.astype(np.float32)
+        middle,
+        cells(middle, BLOCK_M),
+        cells(middle, AREA_M),
+        cells(middle, DISTRICT_M),
+        heading,
+        exits,
+        attributes.astype(np.float32),
     )
 
 

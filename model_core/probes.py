@@ -29,9 +29,8 @@ def readings_from(trips: pl.DataFrame, network: Network, vehicle_types: Sequence
     metres = share * network.length_m[routes.links]
     # The stub of a first or last link is mostly pulling out or parking.
     timed = (routes.links > 0) & (share > 0.5) & (3.6 * metres < FASTEST_KMH * seconds)
-    columns = routes.links, trips["time"].to_numpy()[owner], (left_at - 1) // SLOT_S, seconds / np.maximum(metres, 0.1)
-    link, known, slot, pace = (column[timed] for column in columns)
-    means = entries_of(link, known, slot.astype(np.int64), pace, np.ones(len(link)))
+    known, slot = trips["time"].to_numpy()[owner[timed]], ((left_at[timed] - 1) // SLOT_S).astype(np.int64)
+    means = entries_of(routes.links[timed], known, slot, seconds[timed] / metres[timed], np.ones(len(slot)))
     return pl.DataFrame(
         [
             means["known"] * 60.0,

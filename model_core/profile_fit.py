@@ -11,7 +11,7 @@ from model_core.arrays import Floats, Ints, kernel
 from model_core.calendar import WEEK_SLOTS, Calendar
 from model_core.network import Network, pace_of
 from model_core.places import cells, places
-from model_core.profile import Profile
+from model_core.profile import END_S, Profile
 from model_core.records import SLOT_S, Routes
 from model_core.ridge import Term, solve
 from model_core.route_shape import TURNS, shape_of
@@ -74,6 +74,8 @@ def fit_trips(profile: Profile, network: Network, calendar: Calendar, routes: Ro
 
     where, each, road = places(network), np.arange(len(network)), network.road_class
     area_road, district_road = where.area * 16 + road, where.district * 16 + road
+    # A feed has already said most of how each link changes through the day.
+    doubt = 0.5 if profile.feed.any() else 1.0
     # A trip's seconds are driving, waiting at the end of each link, and overhead. Beside each grouping of links
     # stands how widely the logarithms of its groups are expected to differ.
     driving = Term.of(
@@ -89,28 +91,46 @@ def fit_trips(profile: Profile, network: Network, calendar: Calendar, routes: Ro
         ],
         knots=KNOTS[week_slots],
         at_each_knot=[
-            (road, 0.1),
-            (where.district, 0.05),
-            (area_road, 0.1),
-            (district_road * 4 + where.heading, 0.1),
-            (each, 0.15),
+            (road, 0.1 * doubt),
+            (where.district, 0.05 * doubt),
+            (area_road, 0.1 * doubt),
+            (district_road * 4 + where.heading, 0.1 * doubt),
+            (each, 0.15 * doubt),
         ],
     )
     waiting = Term.of(
         by_link(shape.share * np.float32(WAIT_S)), [(0 * each, 1.0), (road * 5 + where.exits, 0.5), (where.area, 0.2)]
     )
-    counts = np.column_stack([shape.measures[:, :TURNS], np.ones(len(routes), np.float32)])
-    overhead = Term.of(sparse.csr_array(counts * profile.overhead_s), [(np.arange(TURNS + 1), 1.0)])
+    turning = Term.of(sparse.csr_array(shape.measures[:, :TURNS] * profile.turn_s), [(np.arange(TURNS), 1.0)])
+    around = [(0 * each, 0.05), (road, 0.05), (where.area, 0.2), (where.block, 0.2), (each, 0.3)]
+    starting, stopping = (
+        Term.of(END_S * _one_each(routes.links[at], len(network)), around)
+        for at in (routes.offsets[:-1], routes.offsets[1:] - 1)
+    )
+    drivers, driver = np.unique(np.append(0, routes.labels[:, 0]), return_inverse=True)
+    own = np.arange(len(drivers))
+    habit = Term.of(_one_each(driver[1:], len(drivers)), [(own, 0.02)], KNOTS[week_slots], [(own, 0.02)])
 
-    (correction, waits, overheads), curve = solve([driving, waiting, overhead], CURVES, week_slots, np.log(duration_s))
+    terms = [driving, waiting, turning, starting, stopping]
+    (correction, waits, turns, *ends, habits), curve = solve(terms, habit, CURVES, week_slots, np.log(duration_s))
+    usual = habits[driver[1:]].mean()  # so that the sum is that of a usual driver
+    level = curve[week_slots].mean() + usual
     return replace(
         profile,
         correction=correction,
         delay_s=WAIT_S * np.exp(waits[:, 0]),
-        trip_curve=curve,
-        overhead_s=profile.overhead_s * np.exp(overheads[:, 0] + curve[week_slots].mean()),
+        trip_curve=curve + usual,
+        turn_s=profile.turn_s * np.exp(turns[:, 0] + level),
+        ends_s=END_S * np.exp(np.hstack(ends) + level),
+        usage=np.log1p(np.bincount(routes.links, minlength=len(network)), dtype=np.float32),
+        drivers=drivers,
+        habits=(habits - usual) * (drivers != 0)[:, None],
         trips=np.array([len(routes)]),
     )
+
+
+def _one_each(items: Ints, count: int) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(items), np.float32), items, np.arange(len(items) + 1)), (len(items), count))
 
 
 def _road_kinds(network: Network) -> Ints:

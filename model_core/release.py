@@ -36,14 +36,14 @@ class Release:
         header = {"version": self.version, "trained_at": self.trained_at, "base": self.base.version}
         if self.parent:
             return pack(header, {"weights": weights_of(self.model, since=self.parent.model)})
-        header |= {"kind": self.model.kind, "members": self.model.members, "grown_on": self.grown_on}
+        header |= {"kind": self.model.kind, "grown_on": self.grown_on}
         return pack(header, {"weights": weights_of(self.model), "profile": self.profile.arrays()})
 
     @classmethod
     def decode(cls, payload: bytes, network: Network) -> Self:
         """An initial or nightly release."""
         header, groups = unpack(payload)
-        model = with_weights(new_model(header["kind"], network, header["members"]), groups["weights"])
+        model = with_weights(new_model(header["kind"], network), groups["weights"])
         profile = Profile(**groups["profile"]).covering(network)
         return cls(header["version"], header["trained_at"], profile, model, header["grown_on"])
 

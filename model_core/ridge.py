@@ -60,35 +60,42 @@ class Term:
         return found
 
 
-def solve(terms: Sequence[Term], basis: Floats, rows: Ints, target: Floats) -> tuple[list[Floats], Floats]:
-    """Fit `log(sum of the terms) + curve[rows]` to `target`. Returns each term's logarithms, and the curve."""
-    parts = np.cumsum([term.sharing.shape[1] for term in terms])
+def solve(
+    terms: Sequence[Term], factor: Term, basis: Floats, rows: Ints, target: Floats
+) -> tuple[list[Floats], Floats]:
+    """Fit `log(factor * sum of the terms) + curve[rows]` to `target`.
+
+    Returns the logarithms of each term and of the factor, and the curve.
+    """
+    every = [*terms, factor]
+    parts = np.cumsum([term.sharing.shape[1] for term in every])
     # Scaling each unknown by its curvature lets rare links and whole classes converge together.
     sample = slice(None, None, len(target) // 5000 + 1)
-    per_trip = 1 / sum(term.seconds[sample].sum(axis=1) for term in terms)[:, None]
-    curvature = [((t.seconds[sample] * per_trip) @ t.sharing).power(2).sum(axis=0) * sample.step for t in terms]
+    per_trip = 1 / np.sum([term.seconds[sample].sum(axis=1) for term in terms], axis=0)[:, None]
+    shares = [*((t.seconds[sample] * per_trip) @ t.sharing for t in terms), factor.seconds[sample] @ factor.sharing]
+    curvature = [share.power(2).sum(axis=0) * sample.step for share in shares]
     curvature.append(np.bincount(rows, minlength=len(basis)) @ basis**2)
     scale = 1 / np.sqrt(1 + np.concatenate(curvature) / NOISE**2)
 
     def loss(scaled: Floats) -> tuple[float, Floats]:
         unknowns = scaled * scale
         *effects, curve = np.split(unknowns.astype(np.float32), parts)
-        factors = [np.exp(np.clip(term.sharing @ each, -9, 9)) for term, each in zip(terms, effects, strict=True)]
-        total_s = sum(term.seconds @ factor for term, factor in zip(terms, factors, strict=True))
-        error = (np.log(total_s) + (basis @ curve)[rows] - target) / NOISE
+        cells = [np.exp(np.clip(term.sharing @ each, -9, 9)) for term, each in zip(every, effects, strict=True)]
+        *seconds, times = (term.seconds @ each for term, each in zip(every, cells, strict=True))
+        total_s = sum(seconds)
+        error = (np.log(total_s * times) + (basis @ curve)[rows] - target) / NOISE
         softened = np.sqrt(1 + error**2)  # pseudo-Huber, so that a few wild trips count for little
         slope = 2 * error / softened / NOISE
-        per_second = (slope / total_s).astype(np.float32)
-        gradient = [(factor * (per_second @ t.seconds)) @ t.sharing for t, factor in zip(terms, factors, strict=True)]
+        slopes = [(slope / total_s).astype(np.float32)] * len(terms) + [(slope / times).astype(np.float32)]
+        gradient = [(each * (by @ t.seconds)) @ t.sharing for t, each, by in zip(every, cells, slopes, strict=True)]
         gradient.append(np.bincount(rows, slope, len(basis)) @ basis)
         return 2 * softened.sum() + unknowns @ unknowns / 2, (np.concatenate(gradient) + unknowns) * scale
 
     options = {"maxiter": ITERATIONS, "maxcor": 5}
     found = optimize.minimize(loss, np.zeros(len(scale)), jac=True, method="L-BFGS-B", options=options)
     *effects, curve = np.split(found.x * scale, parts)
-    return [term.logarithms(each) for term, each in zip(terms, effects, strict=True)], (basis @ curve).astype(
-        np.float32
-    )
+    logarithms = [term.logarithms(each) for term, each in zip(every, effects, strict=True)]
+    return logarithms, (basis @ curve).astype(np.float32)
 
 
 def _spread_over_knots(seconds: sparse.csr_array, knots: Floats) -> sparse.csr_array:

@@ -3,22 +3,20 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from model_core import guard, stages
+from model_core import guard, selection, stages
 from model_core.course import Course
 from model_core.cross_fit import cross_fit, fit_profile
-from model_core.history import latest, trip_count
+from model_core.history import trip_count
 from model_core.messages import Verdict
 from model_core.models.base import LinkSum, Model
-from model_core.models.weights import new_model
 from model_core.profile import Profile
 from model_core.release import Release, version_of
-from model_core.settings import LearningSettings
+from model_core.settings import AUTO, LearningSettings
 
 Stage = Literal["initial", "hourly", "nightly"]
 
 # A model is trained afresh each time the stored trips double, until it has been trained on this many.
 GROWN_TRIPS = 50_000
-EXAM_TRIPS = 20_000  # the latest trips, of which the held-out ones judge a first model
 
 
 @dataclass(frozen=True)
@@ -28,9 +26,12 @@ class Outcome:
 
 
 def outgrown(release: Release, trips: int, settings: LearningSettings) -> bool:
-    """Whether it is time to train a model from nothing."""
-    wanted = max(settings.min_trips, 2 * release.grown_on)
-    return settings.model != LinkSum.kind and release.grown_on < GROWN_TRIPS and trips >= wanted
+    """Whether it is time to train a model from nothing. In between, the kind of model cannot flap."""
+    serving = release.model.kind
+    if settings.model == LinkSum.kind:
+        return serving != LinkSum.kind and trips > 0
+    unwanted = serving == LinkSum.kind or settings.model not in (AUTO, serving)
+    return trips >= settings.min_trips and (unwanted or 2 * release.grown_on <= min(trips, 2 * GROWN_TRIPS))
 
 
 def run_round(stage: Stage, course: Course, live: Release) -> Outcome:
@@ -43,12 +44,12 @@ def _initial(course: Course, live: Release) -> Outcome:
     trips = trip_count(course.segments)
     if not trips:
         return Outcome()
-    profile, exam = _profile(course), course.exam(EXAM_TRIPS)
-    kind, link_sum = "wide-deep", new_model(LinkSum.kind, course.network)
-    model = stages.initial(course, kind, latest(course.segments, EXAM_TRIPS) if trips > GROWN_TRIPS else ())
-    fault = guard.not_finite(model, profile) or guard.clearly_worse(model, link_sum, exam, course.calendar)
-    release = Release(version_of("initial", course.time), course.time, profile, model, trips)
-    return _judged("initial", release, trips, fault)
+    kinds = selection.kinds_to_try(course.settings.model, trips)
+    models = {kind: selection.first_model(course, kind) for kind in kinds}
+    choice = selection.choose(models, course.exam(selection.EXAM_TRIPS), course.calendar)
+    selection.revise(course, choice.model)
+    release = Release(version_of("initial", course.time), course.time, _profile(course), choice.model, trips)
+    return _judged("initial", release, trips, guard.not_finite(release.model, release.profile), choice.reason)
 
 
 def _hourly(course: Course, live: Release) -> Outcome:
@@ -60,8 +61,10 @@ def _hourly(course: Course, live: Release) -> Outcome:
 
 
 def _nightly(course: Course, live: Release) -> Outcome:
-    last, profile = live.base, _profile(course)
-    trips = trip_count(course.segments)
+    last, trips = live.base, trip_count(course.segments)
+    # A store that began with another's model has too little, in its first week, to better that one's profile.
+    young = len({segment.day for segment in course.segments}) < 7 and trips < last.profile.trips[0]
+    profile = last.profile if young else _profile(course)
     model: Model = last.model if isinstance(last.model, LinkSum) or not trips else stages.nightly(course, last.model)
     fault = guard.not_finite(model, profile) or (
         None if model is last.model else nightly_fault(course, model, last.model)
@@ -87,8 +90,6 @@ def _profile(course: Course) -> Profile:
     return fit_profile(course.network, course.calendar, course.history, course.segments)
 
 
-def _judged(stage: Stage, release: Release, trips: int, fault: str | None) -> Outcome:
-    verdict = Verdict(
-        release.trained_at, stage, release.version, release.model.kind, trips, not fault, fault or "passed the guard"
-    )
+def _judged(stage: Stage, release: Release, trips: int, fault: str | None, merit: str = "passed the guard") -> Outcome:
+    verdict = Verdict(release.trained_at, stage, release.version, release.model.kind, trips, not fault, fault or merit)
     return Outcome(verdict, None if fault else release)

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from model_core.arrays import Floats, Ints, kernel
-from model_core.line_graph import Turn, line_graph
+from model_core.line_graph import Turn, find_move, line_graph
 from model_core.network import Network
 from model_core.records import Routes
 
 TURNS = len(Turn)
 # The columns of `Shape.measures`, after a count of each kind of turn.
-GAPS, LENGTH_M, CROW_M, REACH_M, BENDING, REVISITS, JUNCTIONS, FIRST_SHARE, LAST_SHARE, MEASURES = range(
-    TURNS, TURNS + 10
-)
+GAPS, LENGTH_M, CROW_M, REACH_M, BENDING, REVISITS, JUNCTIONS, FIRST_SHARE, LAST_SHARE = range(TURNS, TURNS + 9)
+# A U-turn next to an end is often the map matcher's and not the driver's.
+U_TURN_M, EARLY_U_TURNS, LATE_U_TURNS, MEASURES = range(LAST_SHARE + 1, LAST_SHARE + 5)
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,8 @@ class Shape:
 
 def shape_of(routes: Routes, network: Network) -> Shape:
     graph = line_graph(network)
-    leaving = np.append(routes.links[1:], routes.links[:1])
-    moves = graph.find(routes.links, leaving)
-    share, measures = _measure(
-        routes.links, routes.offsets, routes.numbers, moves,
-        network.length_m, network.ends, graph.offsets, graph.turn, graph.angle,
-    )  # fmt: skip
-    return Shape(share, moves, measures)
+    streets = network.length_m, network.ends, graph.offsets, graph.target, graph.turn, graph.angle
+    return Shape(*_measure(routes.links, routes.offsets, routes.numbers, *streets))
 
 
 @kernel
@@ -39,14 +34,14 @@ def _measure(
     links: Ints,
     offsets: Ints,
     numbers: Floats,
-    moves: Ints,
     length_m: Floats,
     ends: Floats,
     exits: Ints,
+    targets: Ints,
     turn: Ints,
     angle: Floats,
-) -> tuple[Floats, Floats]:
-    share = np.ones(len(links), np.float32)
+) -> tuple[Floats, Ints, Floats]:
+    share, moves = np.ones(len(links), np.float32), np.empty(len(links), np.int32)
     measures = np.zeros((len(offsets) - 1, MEASURES), np.float32)
     visited = np.full(1024, -1, np.int64)  # a hash table of route and link; a collision only forgets a visit
     for route, row in enumerate(measures):
@@ -57,9 +52,12 @@ def _measure(
         if not np.isnan(start_m):
             share[first] = max(share[first] - start_m / length_m[links[first]], 0)
         row[FIRST_SHARE], row[LAST_SHARE] = share[first], share[last]
-        moves[last] = -1
 
-        east, north, placed = 0.0, 0.0, False
+        # Finding the moves first lets the processor fetch many links from memory at once.
+        for at in range(first, last):
+            moves[at] = find_move(exits, targets, links[at], links[at + 1])
+        moves[last] = -1
+        east, north, placed, crow, reach = 0.0, 0.0, False, 0.0, 0.0
         for at in range(first, last + 1):
             link, move = links[at], moves[at]
             row[LENGTH_M] += share[at] * length_m[link]
@@ -67,15 +65,20 @@ def _measure(
                 row[turn[move]] += 1
                 row[BENDING] += abs(angle[move])
                 row[JUNCTIONS] += exits[link + 1] - exits[link] > 2
+                if turn[move] == Turn.U_TURN:
+                    row[U_TURN_M] += share[at] * length_m[link]
+                    row[EARLY_U_TURNS] += at < first + 2
+                    row[LATE_U_TURNS] += at >= last - 2
             elif at < last:
                 row[GAPS] += 1
             if link == 0:
                 continue
             if not placed:
                 east, north, placed = ends[link, 0, 0], ends[link, 0, 1], True
-            row[CROW_M] = np.sqrt((ends[link, 3, 0] - east) ** 2 + (ends[link, 3, 1] - north) ** 2)
-            row[REACH_M] = max(row[REACH_M], row[CROW_M])
+            crow = (ends[link, 3, 0] - east) ** 2 + (ends[link, 3, 1] - north) ** 2
+            reach = max(reach, crow)
             visit = (route << 32) + link
             row[REVISITS] += visited[link & 1023] == visit
             visited[link & 1023] = visit
-    return share, measures
+        row[CROW_M], row[REACH_M] = np.sqrt(crow), np.sqrt(reach)
+    return share, moves, measures

@@ -14,11 +14,11 @@ from model_core.models.base import LinkSum, Model
 from model_core.models.dagrn import Dagrn
 from model_core.models.weights import new_model
 from model_core.models.wide_deep import WideDeep
+from model_core.settings import AUTO
 
-AUTO = "auto"
 DAGRN_TRIPS = 6000  # `auto` trains no DAGRN on this many
 EXAM_TRIPS = 20_000  # the latest trips, of which the held-out ones judge a first model
-REVISION_BATCH, REVISION_PACE = 64, 0.1
+REVISION_PACE = 0.1
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def first_model(course: Course, kind: str) -> Model:
     recent = latest(course.segments, EXAM_TRIPS)
     if kind == WideDeep.kind:
         return stages.initial(course, kind, recent)
-    model = new_model(kind, course.network, Dagrn.recipe.members, seed=int(course.time))
+    model = new_model(kind, course.network, seed=int(course.time))
     return thin_training.train(model, course, course.trips(recent)) if isinstance(model, Dagrn) else model
 
 
@@ -59,9 +59,9 @@ def choose(models: Mapping[str, Model], exam: pl.DataFrame, calendar: Calendar) 
     return Choice(sound[best], f"{best} was clearly better than {usual} ({evidence})")
 
 
-def revise(course: Course, model: Model) -> None:
+def revise(course: Course, model: Model) -> Model:
     """Once a model has been judged, a gentle pass over all the recent trips teaches it the held-out ones too."""
     if not isinstance(model, LinkSum):
         recent = latest(course.segments, EXAM_TRIPS)
-        lessons = course.replay([recent], (), REVISION_BATCH)
-        descend(model, model, lessons, trip_count(recent), REVISION_PACE, course.tick)
+        descend(model, model, course.replay([recent]), trip_count(recent), REVISION_PACE, course.tick)
+    return model

@@ -1,9 +1,11 @@
 """What can be set about learning. The defaults serve every city."""
 
 from datetime import date, datetime
-from typing import Literal
+from typing import Final, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+
+AUTO: Final = "auto"
 
 
 class Section(BaseModel):
@@ -13,7 +15,7 @@ class Section(BaseModel):
 
 
 class LearningSettings(Section):
-    model: Literal["auto", "link-sum", "wide-deep"] = "auto"
+    model: Literal["auto", "link-sum", "dagrn", "dagrn-published", "wide-deep"] = AUTO  # the kind to serve
     train_from: datetime | None = None  # until then, only store; without an offset it is in the city's zone
     min_trips: int = Field(500, ge=50)  # stored trips that the first model waits for
     replay_days: int = Field(28, ge=1)

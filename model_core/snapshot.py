@@ -39,7 +39,7 @@ class LinkTable:
     rows: Tensor
 
     def covers(self, depart: Floats) -> Any:
-        return (depart >= self.start) & (depart // SLOT_S == self.start // SLOT_S)
+        return (depart >= self.start) & (depart < (self.start // SLOT_S + 1) * SLOT_S)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +71,9 @@ class Snapshot:
 
     def predict(self, routes: Routes) -> Floats:
         """[routes, 3]: eta, p10 and p90, in seconds."""
-        if self.table is None or not (cached := self.table.covers(routes.depart)).any():
+        if self.table is None or not (count := np.count_nonzero(cached := self.table.covers(routes.depart))):
             return self.answer(self.inputs(routes))
-        if cached.all():
+        if count == len(routes):
             return self.calibration.seconds(self._combine(self.table.rows, routes))
         answers = np.empty((len(routes), 3))
         for rows in np.flatnonzero(cached), np.flatnonzero(~cached):
@@ -89,10 +89,10 @@ class Snapshot:
 
     @torch.inference_mode()
     def _combine(self, table: Tensor, routes: Routes) -> Floats:
-        shape = shape_of(routes, self.network)
-        inputs = self.traffic.route_inputs(self.release.profile, routes, shape)
-        batch = RouteBatch.of(self.network, routes, shape, inputs, self.traffic.calendar.week_slots(routes.depart))
-        return self.release.model.combine(table, torch.from_numpy(routes.links), batch).mean(0).numpy()
+        shape, week_slots = shape_of(routes, self.network), self.traffic.calendar.week_slots(routes.depart)
+        inputs = self.traffic.route_inputs(self.release.profile, routes, shape, week_slots)
+        batch = RouteBatch.of(self.network, routes, shape, inputs, week_slots)
+        return self.release.model.combine(table, torch.from_numpy(routes.links), batch).numpy()
 
     @torch.inference_mode()
     def warmed(self, now: float) -> "Snapshot":
@@ -131,7 +131,7 @@ class Snapshot:
         return {"clock": self.clock, "traffic_at": self.traffic_at, "calibration": astuple(self.calibration)}
 
     @staticmethod
-    def of(base: Update, previous: "Snapshot | None" = None) -> "Snapshot":
+    def of(base: Update) -> "Snapshot":
         return _decode_base(base.payload)
 
     @staticmethod
@@ -143,7 +143,7 @@ class Snapshot:
 
     def apply(self, update: Update) -> "Snapshot":
         if update.kind == "base":
-            return Snapshot.of(update, self)
+            return Snapshot.of(update)
         with _decoding():
             if update.kind == "hourly":
                 return replace(self, release=self.release.changed(update.payload), clock=update.clock, table=None)

@@ -1,11 +1,12 @@
 """The three stages of DSETA §3.4. Each returns a new model, and leaves the one that it was given as it was."""
 
+import math
 from collections.abc import Sequence
 
 import polars as pl
 
 from model_core.calendar import HOUR_S
-from model_core.course import Course
+from model_core.course import Course, batch_for
 from model_core.descent import descend
 from model_core.history import Segment, latest, replay_order, trip_count
 from model_core.models.base import Model
@@ -13,14 +14,14 @@ from model_core.models.layers import Vocabulary
 from model_core.models.weights import clone, fork, new_model
 
 DISTILLATION = 0.5
-S = dict(members=2, epochs=3, batch=128, night=0.15, kd=0.5, hour=0.05)
+NIGHTLY_PACE, HOURLY_PACE = 0.3, 0.1  # of the first training's
 
 
 def initial(course: Course, kind: str, withheld: Sequence[Segment] = ()) -> Model:
-    """From nothing, on all the stored days."""
-    model = _admitting(new_model(kind, course.network, S["members"], seed=int(course.time)), course, course.segments)
-    passes = [course.segments] * S["epochs"]
-    descend(model, model, course.replay(passes, withheld, S["batch"]), sum(map(trip_count, passes)), 1, course.tick)
+    """From nothing, on all the stored days. The fewer the trips, the more passes."""
+    model = _admitting(new_model(kind, course.network, seed=int(course.time)), course, course.segments)
+    passes = [course.segments] * min(math.ceil(600 / trip_count(course.segments) ** 0.5), 6)
+    descend(model, model, course.replay(passes, withheld), sum(map(trip_count, passes)), 1, course.tick)
     return model
 
 
@@ -30,8 +31,8 @@ def hourly(course: Course, last: Model, isolated: bool = True) -> Model | None:
     if trips.is_empty():
         return None
     model = fork(last) if isolated else clone(last)
-    lessons = course.lessons(trips, S["batch"], course.random())
-    pace = S["hour"] * min(1, len(trips) / S["batch"])  # a handful of trips is mostly noise
+    lessons = course.lessons(trips, batch_for(len(trips)), course.random())
+    pace = HOURLY_PACE * min(1, len(trips) / 128)  # a handful of trips is mostly noise
     descend(model, model.deep if isolated else model, lessons, len(trips), pace, course.tick)
     return model
 
@@ -40,8 +41,8 @@ def nightly(course: Course, last_night: Model, distillation: float = DISTILLATIO
     """§3.4.2 and §3.5.1: replay the window, the coming weekday last, held close to last night's model."""
     passes = replay_order(course.segments, course.calendar.day(course.time), course.settings.replay_days)
     model = _admitting(clone(last_night), course, passes[0] + passes[1])
-    lessons = course.replay(passes, last_day(course), S["batch"])
-    descend(model, model, lessons, sum(map(trip_count, passes)), S["night"], course.tick, last_night, distillation)
+    lessons = course.replay(passes, last_day(course))
+    descend(model, model, lessons, sum(map(trip_count, passes)), NIGHTLY_PACE, course.tick, last_night, distillation)
     return model
 
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Array, Flags, Floats, Ints
+from model_core.arrays import Array, Flags, Floats, Ints, kernel
 from model_core.calendar import HOUR_S, Calendar
 from model_core.inputs import STEP, Inputs, Link, Route
 from model_core.journal import Journal, entries_of
@@ -84,7 +84,7 @@ class Traffic:
         return {"link_feed": entries_of(links, known, slots, pace, weights), "area_feed": _with_city(areas)}
 
     def trip_entries(self, trips: pl.DataFrame, routes: Routes, share: Floats) -> Entries:
-        """What arrived trips add: how much slower each was than its link-time sum, along its route and for its driver."""
+        """How much slower each trip was than its link-time sum, noted along its route and for its driver."""
         known, duration_s = trips["time"].to_numpy(), trips["duration_s"].to_numpy()
         slowdown = np.log(duration_s / trips["link_sum_s"].to_numpy())
         slots = ((routes.depart + duration_s - 1) // SLOT_S).astype(np.int64)
@@ -100,7 +100,9 @@ class Traffic:
         return {
             "link_trips": entries_of(routes.links, *along, weights[owner]),
             "area_trips": _with_city(areas),
-            "drivers": entries_of(*(column[driven] for column in (_drivers(routes), known, slots, slowdown, weights))),
+            "drivers": entries_of(
+                *(column[driven] for column in (_drivers(routes.labels), known, slots, slowdown, weights))
+            ),
         }
 
     def link_inputs(self, profile: Profile, links: Ints, times: Floats, week_slots: Ints) -> Ints:
@@ -109,6 +111,7 @@ class Traffic:
         areas = places(self.network).area[links]
         inputs = np.empty((len(Link), len(links)), np.float32)
         inputs[Link.USUAL_PACE] = profile.trip_pace(self.network, links, week_slots, feed_pace)
+        inputs[Link.USAGE] = profile.usage[links]
 
         now, now_weight, lately, weight = self._read("link_feed", links, times)
         inputs[Link.FEED_SLOWDOWN_NOW] = (now - now_weight * feed_pace) / (now_weight + 1.5)
@@ -123,39 +126,46 @@ class Traffic:
         inputs[Link.AREA_TRIP_WEIGHT] = np.log1p(weight)
         return np.ascontiguousarray(np.rint(inputs / STEP).astype(np.int16).T)
 
-    def route_inputs(self, profile: Profile, routes: Routes, shape: Shape) -> Floats:
+    def route_inputs(self, profile: Profile, routes: Routes, shape: Shape, week_slots: Ints) -> Floats:
         """[routes, Route]"""
         city = np.full(len(routes), CITY, np.int32)
-        inputs = np.empty((len(Route), len(routes)), np.float32)
-        inputs[Route.OVERHEAD_S] = profile.route_overhead_s(shape.measures)
-        now, now_weight, lately, weight = self._read("area_feed", city, routes.depart)
-        inputs[Route.CITY_FEED_SLOWDOWN_NOW] = now / (now_weight + 100)
-        inputs[Route.CITY_FEED_SLOWDOWN] = lately / (weight + 200)
-        now, now_weight, lately, weight = self._read("area_trips", city, routes.depart)
-        inputs[Route.CITY_TRIP_SLOWDOWN_NOW] = now / (now_weight + 8)
-        inputs[Route.CITY_TRIP_SLOWDOWN] = lately / (weight + 8)
-        inputs[Route.CITY_TRIP_WEIGHT] = weight / (weight + 30)
-        now, now_weight, lately, weight = self._read("drivers", _drivers(routes), routes.depart)
-        inputs[Route.DRIVER_SLOWDOWN_NOW] = now / (now_weight + 3)
-        inputs[Route.DRIVER_SLOWDOWN] = lately / (weight + 5)
-        return np.ascontiguousarray(inputs.T)
+        keys = {"area_feed": city, "area_trips": city, "drivers": _drivers(routes.labels)}
+        reads = (self.journals[name].read(keys[name], routes.depart, FADING[name]) for name in keys)
+        return _route_inputs(profile.of_routes(routes, shape, week_slots), tuple(reads))
 
     def inputs(self, profile: Profile, routes: Routes, shape: Shape) -> Inputs:
-        counts = np.diff(routes.offsets)
-        times, week_slots = (
-            np.repeat(each, counts) for each in (routes.depart, self.calendar.week_slots(routes.depart))
-        )
-        of_links = self.link_inputs(profile, routes.links, times, week_slots)
-        return Inputs(routes, of_links, self.route_inputs(profile, routes, shape))
+        counts, week_slots = np.diff(routes.offsets), self.calendar.week_slots(routes.depart)
+        of_links = self.link_inputs(profile, routes.links, routes.depart.repeat(counts), week_slots.repeat(counts))
+        return Inputs(routes, of_links, self.route_inputs(profile, routes, shape, week_slots))
 
     def _read(self, name: str, keys: Ints, times: Floats) -> Floats:
         return self.journals[name].read(keys, times, FADING[name]).T
 
 
-def _drivers(routes: Routes) -> Ints:
+# The weight of the belief that all is as usual: for the city's feed, its trips and the driver; now and lately.
+_ROUTE_PRIORS = np.array([[100, 200], [8, 8], [3, 5]], np.float32)
+
+
+@kernel
+def _route_inputs(usual: Floats, reads: tuple[Floats, ...]) -> Floats:
+    inputs = np.empty((len(usual), Route.CITY_TRIP_WEIGHT.value + 1), np.float32)
+    for route, row in enumerate(inputs):
+        for memory in range(2):
+            row[memory] = usual[route, memory]
+            for source, read in enumerate(reads):
+                total, weight = read[route, 2 * memory], read[route, 2 * memory + 1]
+                row[2 + 2 * source + memory] = total / (weight + _ROUTE_PRIORS[source, memory])
+        row[-1] = reads[1][route, 3] / (reads[1][route, 3] + 30)
+    return inputs
+
+
+@kernel
+def _drivers(labels: Ints) -> Ints:
     """Key 0, which is never written, for a route without a driver."""
-    key = routes.labels[:, 0]
-    return np.where(key == 0, 0, key % (DRIVERS - 1) + 1).astype(np.int32)
+    keys = np.zeros(len(labels), np.int32)
+    for route, key in enumerate(labels[:, 0]):
+        keys[route] = key and key % (DRIVERS - 1) + 1
+    return keys
 
 
 def _with_city(areas: Array) -> Array:

@@ -18,7 +18,7 @@ def _waves(count: int) -> Floats:
     return np.hstack([np.sin(angles), np.cos(angles)])
 
 
-def _tents(hours: list[int]) -> Floats:
+def _tents(hours: list[float]) -> Floats:
     return np.stack([np.interp(_HOUR, hours, peak, period=24) for peak in np.eye(len(hours))], axis=1)
 
 

@@ -30,7 +30,7 @@ class NotReadyError(DsetaError):
 def advance(snapshot: Snapshot | None, update: Update) -> Snapshot:
     """The snapshot after `update`, once it has answered a query. Raises FormatError for an update that is unusable."""
     if update.kind == "base":
-        snapshot = Snapshot.of(update, snapshot)
+        snapshot = Snapshot.of(update)
     elif snapshot is None:
         raise FormatError(f"{update.kind} update {update.sequence} came before any base")
     else:

@@ -8,7 +8,7 @@ import numpy as np
 from rich.progress import Progress
 
 from dseta.evaluation.departures import Departures
-from model_core import rounds, stages
+from model_core import rounds, selection, stages
 from model_core.arrays import Floats
 from model_core.course import Course
 from model_core.models.base import LinkSum, Model
@@ -86,4 +86,4 @@ def _night_without_replay(course: Course, last: Model) -> Model | None:
 
 
 def _retrain(course: Course, last: Model) -> Model:
-    return stages.initial(course, last.kind)
+    return selection.revise(course, selection.first_model(course, last.kind))

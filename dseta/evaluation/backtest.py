@@ -78,6 +78,7 @@ def backtest(
     *,
     peers: bool = False,
     ablate: bool = False,
+    served: Snapshot | None = None,
 ) -> Backtest:
     """`events` are sorted by time. The engine is never ahead of the departure that is being answered."""
     if peers:
@@ -86,6 +87,8 @@ def backtest(
     events = replace(events, trips=events.trips.unique("trip_id", keep="first", maintain_order=True))
     with TemporaryDirectory(prefix="dseta-") as folder, _ScratchStore(Path(folder), durable=False) as store:
         engine = Engine(network, zone, store, settings.model_copy(update={"train_from": test_from}))
+        if served:
+            engine.adopt(served)
         start = engine.calendar.timestamp(test_from)
         tested = events.trips.filter(pl.col("depart") >= start).sort("depart", "trip_id")
         if tested.is_empty():

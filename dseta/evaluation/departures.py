@@ -34,8 +34,10 @@ class Departures:
 
     def trips(self, network: Network) -> pl.DataFrame:
         eta_s, p10_s, p90_s = self._answers.T
-        answers = {"eta_s": eta_s, "p10_s": p10_s, "p90_s": p90_s, "model_version": pl.Series(self._versions)}
-        return self._trips.with_columns(**answers, **link_sums(network, self.inputs))
+        answers = {"eta_s": eta_s, "p10_s": p10_s, "p90_s": p90_s}
+        return self._trips.with_columns(
+            **answers, model_version=pl.Series(self._versions), **link_sums(network, self.inputs)
+        )
 
     def eta_s(self, model: Model, calendar: Calendar, start: float = -np.inf, stop: float = np.inf) -> Floats:
         """What `model` would have said to those that left from `start` until `stop`."""

@@ -19,7 +19,7 @@ from model_core.records import as_planned
 def require_lightgbm() -> None:
     """Lets a command fail before its long work, not after."""
     if find_spec("lightgbm") is None:
-        raise DsetaError("--compare needs LightGBM; install it with: pip install 'dseta[compare]'")
+        raise DsetaError("--compare needs LightGBM; in dseta's folder, run: pip install '.[compare]'")
 
 
 def compare(

@@ -1,12 +1,12 @@
 """The interface of every model, and the simplest of them."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from model_core.arrays import Floats
 from model_core.calendar import Calendar
@@ -14,8 +14,8 @@ from model_core.inputs import Inputs
 from model_core.models.batch import LinkBatch, RouteBatch, batches_of
 from model_core.network import Network
 
-# Logarithms of eta over p10, and of p90 over eta, before any learning.
-USUAL_SPREAD = 0.25
+USUAL_SPREAD = 0.25  # the logarithm of eta over p10, and of p90 over eta, before any learning
+_REACH = torch.tensor([0.2, 0.5, 0.5])  # how far one unit of a last layer moves each output
 LINKS_AT_ONCE = 8192  # so that a layer's output stays in the processor's cache
 
 
@@ -25,9 +25,9 @@ class Model(nn.Module, ABC):
     kind: ClassVar[str]
     deep: nn.Module  # the part that hourly updates move
 
-    def __init__(self, network: Network, members: int, random: torch.Generator) -> None:
+    def __init__(self, network: Network, random: torch.Generator) -> None:
         super().__init__()
-        self.network, self.members = network, members
+        self.network, self.random = network, random
 
     @abstractmethod
     def encode(self, links: LinkBatch) -> Tensor:
@@ -35,18 +35,16 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def combine(self, table: Tensor, rows: Tensor, routes: RouteBatch) -> Tensor:
-        """[members, routes, 3]: the logarithms of eta, of eta over p10 and of p90 over eta.
+        """[routes, 3]: the logarithms of eta, and of the spreads below and above it.
 
         `rows` says where in `table` each link of each route is encoded.
         """
 
     def answer(self, inputs: Inputs, calendar: Calendar) -> Floats:
-        """[routes, 3]: the members' mean of what `combine` gives, encoding only these routes' links."""
+        """[routes, 3]: what `combine` gives, encoding only these routes' links."""
         pieces = inputs.pieces(LINKS_AT_ONCE)
         with torch.inference_mode():
-            return np.concatenate(
-                [self(*batches_of(self.network, calendar, piece)).mean(0).numpy() for piece in pieces]
-            )
+            return np.concatenate([self(*batches_of(self.network, calendar, piece)).numpy() for piece in pieces])
 
     def forward(self, links: LinkBatch, routes: RouteBatch) -> Tensor:
         return self.combine(self.encode(links), torch.arange(len(links.links)), routes)
@@ -57,26 +55,25 @@ class LinkSum(Model):
 
     kind = "link-sum"
 
-    def __init__(self, network: Network, members: int, random: torch.Generator) -> None:
-        super().__init__(network, 1, random)
+    def __init__(self, network: Network, random: torch.Generator) -> None:
+        super().__init__(network, random)
         self.deep = nn.Identity()
 
     def encode(self, links: LinkBatch) -> Tensor:
         return links.seconds[:, None]
 
     def combine(self, table: Tensor, rows: Tensor, routes: RouteBatch) -> Tensor:
-        total_s = sum_along(table, rows, routes) + routes.overhead_s[:, None]
-        return functional.pad(total_s.log(), (0, 2), value=USUAL_SPREAD)[None]
+        return corrected((sum_along(table, rows, routes) + routes.overhead_s).log(), torch.zeros(3))
+
+
+def corrected(log_s: Tensor, correction: Tensor) -> Tensor:
+    """A model's output, from a first guess at each route's logarithm, [routes, 1], and a correction, [routes, 3]."""
+    return torch.addcmul(torch.constant_pad_nd(log_s, (0, 2), math.log(USUAL_SPREAD)), correction, _REACH)
 
 
 def sum_along(table: Tensor, rows: Tensor, routes: RouteBatch, sparse: bool = False) -> Tensor:
     """[routes, width]: each route's rows of the table added up, by the share of each link that it drives."""
-    return functional.embedding_bag(
-        rows,
-        table,
-        routes.offsets,
-        mode="sum",
-        sparse=sparse,
-        per_sample_weights=routes.share,
-        include_last_offset=True,
-    )
+    # The checks in `functional.embedding_bag` take as long as summing a route.
+    return torch.embedding_bag(
+        table, rows, routes.offsets, sparse=sparse, per_sample_weights=routes.share, include_last_offset=True
+    )[0]

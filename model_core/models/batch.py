@@ -11,32 +11,39 @@ from model_core.arrays import Floats, Ints, kernel
 from model_core.calendar import Calendar
 from model_core.inputs import STEP, Inputs, Link, Route, link_seconds
 from model_core.network import Network
-from model_core.places import ATTRIBUTES, places
+from model_core.places import ATTRIBUTES, CELLS, places
 from model_core.records import Routes
 from model_core.route_shape import (
     BENDING,
     CROW_M,
+    EARLY_U_TURNS,
     FIRST_SHARE,
     GAPS,
     JUNCTIONS,
     LAST_SHARE,
+    LATE_U_TURNS,
     LENGTH_M,
     REACH_M,
     REVISITS,
     TURNS,
+    U_TURN_M,
     Shape,
     shape_of,
 )
 from model_core.week import CLOCK, LINK_CLOCK
 
 LINK_FEATURES = len(Link) + ATTRIBUTES + LINK_CLOCK
-LIVE = slice(1, len(Link))  # of those features
-ROUTE_FEATURES = len(Route) - 1 + CLOCK.shape[1] + TURNS + 17
+ROUTE_FEATURES = len(Route) - 1 + CLOCK.shape[1] + TURNS + 2 * ATTRIBUTES + 16
+# Where those hold the time and the weather.
+CLOCK_COLUMNS = range(len(Route) - 1, len(Route) - 1 + CLOCK.shape[1])
+WEATHER_COLUMNS = range(ROUTE_FEATURES - 2, ROUTE_FEATURES)
+
+END_CELLS = 4 * CELLS
 
 # These bring each input to about unit size.
-_LINK_CENTRE = np.array([-2, 0, 0, 0, 0, 0, 0, 0], np.float32)
-_LINK_SCALE = np.array([2, 5, 5, 1, 8, 8, 10, 1], np.float32)
-_ROUTE_SCALE = np.array([10, 10, 15, 15, 1, 10, 12], np.float32)
+_LINK_CENTRE = np.array([-2, 4, 0, 0, 0, 0, 0, 0, 0], np.float32)
+_LINK_SCALE = np.array([2, 0.7, 5, 5, 1, 8, 8, 10, 1], np.float32)
+_ROUTE_SCALE = np.array([15, 10, 10, 15, 15, 10, 12, 1], np.float32)
 
 
 @dataclass(frozen=True)
@@ -55,32 +62,24 @@ class LinkBatch:
 
 @dataclass(frozen=True)
 class RouteBatch:
+    labels: Ints  # [routes, LABELS]
     offsets: Tensor  # [routes + 1]
     share: Tensor  # [links of all routes]
     moves: Tensor  # [links of all routes] the line graph's move out of each, plus one; 0 for none
-    ends: Tensor  # [routes, 2] the first and the last link
-    labels: Ints  # [routes, LABELS]
-    overhead_s: Tensor  # [routes]
+    cells: Tensor  # [routes, 4] the block and the area of the origin, then of the destination; each below `END_CELLS`
+    overhead_s: Tensor  # [routes, 1]
+    habit: Tensor  # [routes, 1] the driver's usual slowdown
     features: Tensor  # [routes, ROUTE_FEATURES]
 
     @classmethod
     def of(cls, network: Network, routes: Routes, shape: Shape, inputs: Floats, week_slots: Ints) -> Self:
-        ends, features = _route_features(
-            routes.links,
-            routes.offsets,
-            routes.numbers,
-            shape.measures,
-            inputs,
-            week_slots,
-            places(network).attributes,
-            CLOCK,
+        where = places(network)
+        ends, cells = _ends(routes.links, routes.offsets, where.block, where.area)
+        features = _route_features(
+            routes.links, ends, routes.numbers, shape.measures, inputs, week_slots, where.attributes, CLOCK
         )
-        tensor = torch.from_numpy
-        overhead_s = np.ascontiguousarray(inputs[:, Route.OVERHEAD_S])
-        return cls(
-            tensor(routes.offsets), tensor(shape.share), tensor(shape.moves + 1), tensor(ends),
-            routes.labels, tensor(overhead_s), tensor(features),
-        )  # fmt: skip
+        arrays = routes.offsets, shape.share, shape.moves + 1, cells, inputs[:, :1], inputs[:, 1:2], features
+        return cls(routes.labels, *map(torch.from_numpy, arrays))
 
 
 def batches_of(network: Network, calendar: Calendar, inputs: Inputs) -> tuple[LinkBatch, RouteBatch]:
@@ -106,22 +105,30 @@ def _link_features(links: Ints, inputs: Ints, week_slots: Ints, attributes: Floa
 
 
 @kernel
+def _ends(links: Ints, offsets: Ints, block: Ints, area: Ints) -> tuple[Ints, Ints]:
+    """Where in `links` each route's first and last link are, and their cells."""
+    ends, cells = np.empty((len(offsets) - 1, 2), np.int64), np.empty((len(offsets) - 1, 4), np.int64)
+    for route, side in np.ndindex(len(ends), 2):
+        at = ends[route, side] = offsets[route + side] - side
+        cells[route, 2 * side] = 4 * block[links[at]] + 2 * side
+        cells[route, 2 * side + 1] = 4 * area[links[at]] + 2 * side + 1
+    return ends, cells
+
+
+@kernel
 def _route_features(
     links: Ints,
-    offsets: Ints,
+    ends: Ints,
     numbers: Floats,
     measures: Floats,
     inputs: Floats,
     week_slots: Ints,
     attributes: Floats,
     clock: Floats,
-) -> tuple[Ints, Floats]:
-    ends = np.empty((len(measures), 2), np.int32)
+) -> Floats:
     features = np.empty((len(measures), ROUTE_FEATURES), np.float32)
     for route, measure in enumerate(measures):
-        first, last = links[offsets[route]], links[offsets[route + 1] - 1]
-        ends[route, 0], ends[route, 1] = first, last
-        count, km = offsets[route + 1] - offsets[route], measure[LENGTH_M] / 1000 + 0.1
+        count, km = ends[route, 1] - ends[route, 0] + 1, measure[LENGTH_M] / 1000 + 0.1
         rain_mm, visibility_km = numbers[route, 0], numbers[route, 1]
         described = (
             1.5 * np.log(km / 2.5),
@@ -134,13 +141,12 @@ def _route_features(
             np.log1p(measure[GAPS] * 1.0),
             1.0 - measure[FIRST_SHARE],
             1.0 - measure[LAST_SHARE],
-            attributes[first, 3] * 1.0,
-            attributes[first, 4] * 1.0,
-            attributes[last, 3] * 1.0,
-            attributes[last, 4] * 1.0,
+            np.log1p(measure[U_TURN_M] / km / 30),
+            min(measure[EARLY_U_TURNS], 1.0),
+            min(measure[LATE_U_TURNS], 1.0),
+            np.log1p(count * 1.0) - 4.0,
             0.0 if np.isnan(rain_mm) else np.log1p(rain_mm * 1.0),
             0.0 if np.isnan(visibility_km) else max(1.0 - visibility_km / 10.0, 0.0),
-            np.log1p(count * 1.0) - 4.0,
         )
         row, at = features[route], 0
         for column in range(1, inputs.shape[1]):
@@ -149,6 +155,9 @@ def _route_features(
             row[at], at = value, at + 1
         for turn in range(TURNS):
             row[at], at = np.log1p(measure[turn]) - (3, 1, 1, 0)[turn], at + 1
+        for end in ends[route]:
+            for value in attributes[links[end]]:
+                row[at], at = value, at + 1
         for value in described:
             row[at], at = value, at + 1
-    return ends, features
+    return features

@@ -38,48 +38,35 @@ def neighbourhood(graph: LineGraph, links: Ints, steps: int) -> tuple[Ints, list
 class GraphNetwork(nn.Module):
     """Equation 1. A link hears from those that it legally leads to, through a matrix for each kind of turn."""
 
-    def __init__(
-        self, network: Network, members: int, width: int, steps: int, id_step: float, random: torch.Generator
-    ) -> None:
+    def __init__(self, network: Network, width: int, steps: int, id_step: float, random: torch.Generator) -> None:
         super().__init__()
         self.graph, self.steps = line_graph(network), steps
         self.attributes = torch.from_numpy(places(network).attributes)
         self.classes = torch.from_numpy(network.road_class)
-        self.link = Table(len(network), members, width, id_step)
-        self.start = Dense(members, ATTRIBUTES + len(CLASS_SPEEDS_KMH), width, random)
-        self.heard = Dense(members, TURNS * width, 3 * width, random)
-        self.recalled = Dense(members, width, 3 * width, random)
+        self.link = Table(len(network), width, id_step)
+        self.start = Dense(ATTRIBUTES + len(CLASS_SPEEDS_KMH), width, random)
+        self.heard = Dense(TURNS * width, 3 * width, random)
+        self.recalled = Dense(width, 3 * width, random)
 
-    def forward(self, links: Tensor) -> Tensor:  # [members, links, width]
+    def forward(self, links: Tensor) -> Tensor:  # [links, width]
         distinct, where = np.unique(links.numpy(), return_inverse=True)
         reached, hops = neighbourhood(self.graph, distinct, self.steps)
         rows = torch.from_numpy(reached)
         static = torch.cat([self.attributes[rows], torch.eye(len(CLASS_SPEEDS_KMH))[self.classes[rows]]], 1)
-        state = (self.start(static) + self.link(rows)).tanh()
+        state: Tensor = (self.start(static) + self.link(rows)).tanh()
         for hop in hops:
             state = self._step(state, hop)
-        return gather(state, torch.from_numpy(where))
+        return state.index_select(0, torch.from_numpy(where))
 
     def _step(self, state: Tensor, hop: Hop) -> Tensor:
-        members, _, width = state.shape
-        own = gather(state, hop.kept)
-        inboxes = add_up(gather(state, hop.senders), hop.inboxes, len(hop.kept) * TURNS)
-        heard, recalled = self.heard(inboxes.view(members, -1, TURNS * width)), self.recalled(own)
-        (heard, heard_new), (recalled, recalled_new) = heard.split(2 * width, 2), recalled.split(2 * width, 2)
-        reset, update = (heard + recalled).sigmoid().chunk(2, 2)
+        own, width = state.index_select(0, hop.kept), state.shape[1]
+        inboxes = add_up(state.index_select(0, hop.senders), hop.inboxes, len(own) * TURNS)
+        heard, recalled = self.heard(inboxes.view(-1, TURNS * width)), self.recalled(own)
+        (heard, heard_new), (recalled, recalled_new) = heard.split(2 * width, 1), recalled.split(2 * width, 1)
+        reset, update = (heard + recalled).sigmoid().chunk(2, 1)
         return torch.lerp((heard_new + reset * recalled_new).tanh(), own, update)
 
 
-def gather(x: Tensor, rows: Tensor) -> Tensor:
-    """`x[:, rows]`, several times faster."""
-    return x.flatten(0, 1).index_select(0, _for_each_member(rows, *x.shape[:2])).unflatten(0, (len(x), len(rows)))
-
-
 def add_up(x: Tensor, groups: Tensor, count: int) -> Tensor:
-    """[members, count, width]: the sum of each group's rows."""
-    sums = x.new_zeros(len(x) * count, x.shape[2])
-    return sums.index_add_(0, _for_each_member(groups, len(x), count), x.flatten(0, 1)).unflatten(0, (len(x), count))
-
-
-def _for_each_member(rows: Tensor, members: int, count: int) -> Tensor:
-    return (rows + count * torch.arange(members)[:, None]).flatten()
+    """[count, width]: the sum of each group's rows."""
+    return x.new_zeros(count, x.shape[1]).index_add_(0, groups, x)

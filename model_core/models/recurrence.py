@@ -22,24 +22,24 @@ _HALF, _ONE = np.float32(0.5), np.float32(1)
 class BiGru(nn.Module):
     """Equation 3 of DAGRN."""
 
-    def __init__(self, members: int, inputs: int, width: int, random: torch.Generator) -> None:
+    def __init__(self, inputs: int, width: int, random: torch.Generator) -> None:
         super().__init__()
-        self.inputs = Dense(members, inputs, 2 * 3 * width, random)
-        self.weight = nn.Parameter(torch.randn(members, 2, width, 3 * width, generator=random) / (2 * width**0.5))
+        self.inputs = Dense(inputs, 2 * 3 * width, random)
+        self.weight = nn.Parameter(torch.randn(2, width, 3 * width, generator=random) / (2 * width**0.5))
 
     def forward(self, x: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-        """Both directions' state at each link, [members, links, 2 * width], and their last ones for each route."""
-        states: Tensor = _Recurrence.apply(self.inputs(x).unflatten(2, (2, -1)), self.weight, offsets)
-        last = torch.cat([states[:, offsets[1:] - 1, 0], states[:, offsets[:-1], 1]], 2)
-        return states.flatten(2), last
+        """Both directions' state at each link, [links, 2 * width], and their last ones for each route."""
+        states: Tensor = _Recurrence.apply(self.inputs(x).unflatten(1, (2, -1)), self.weight, offsets)
+        last = torch.cat([states[offsets[1:] - 1, 0], states[offsets[:-1], 1]], 1)
+        return states.flatten(1), last
 
 
 class _Recurrence(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: Tensor, weight: Tensor, offsets: Tensor) -> Tensor:
-        """`inputs` is [members, links, direction, 3 * width]: the terms of the reset gate, update gate and new state."""
-        states = inputs.new_empty(*inputs.shape[:3], weight.shape[2])
-        gates = inputs.new_empty(*inputs.shape[:3], 4 * weight.shape[2])
+        """`inputs` is [links, direction, 3 * width]: the terms of the reset gate, update gate and new state."""
+        states = inputs.new_empty(*inputs.shape[:2], weight.shape[1])
+        gates = inputs.new_empty(*inputs.shape[:2], 4 * weight.shape[1])
         _run(inputs.detach().numpy(), weight.detach().numpy(), offsets.numpy(), states.numpy(), gates.numpy())
         context.save_for_backward(weight, offsets, states, gates)
         return states
@@ -47,11 +47,11 @@ class _Recurrence(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, slope: Tensor) -> tuple[Tensor, Tensor, None]:
         weight, offsets, states, gates = (tensor.detach() for tensor in context.saved_tensors)
-        of_inputs, of_recalled = states.new_empty(2, *states.shape[:3], weight.shape[3])
+        of_inputs, of_recalled = states.new_empty(2, *states.shape[:2], weight.shape[2])
         before = torch.empty_like(states)
         given = slope.contiguous(), weight.mT.contiguous(), offsets, states, gates, before, of_inputs, of_recalled
         _unwind(*(tensor.numpy() for tensor in given))
-        return of_inputs, before.permute(0, 2, 3, 1) @ of_recalled.transpose(1, 2), None
+        return of_inputs, before.permute(1, 2, 0) @ of_recalled.transpose(0, 1), None
 
 
 @_vectorised
@@ -67,17 +67,17 @@ def _tanh(x: np.float32) -> np.float32:
 @_vectorised
 def _run(inputs: Floats, weight: Floats, offsets: Ints, states: Floats, gates: Floats) -> None:
     """Fills `states`, and `gates` with the reset gate, the update gate, the new state and its recalled term."""
-    width = weight.shape[2]
+    width = weight.shape[1]
     state, recalled = np.empty(width, np.float32), np.empty(3 * width, np.float32)
-    for member, direction, route in np.ndindex(len(weight), 2, len(offsets) - 1):
-        matrix = weight[member, direction]
+    for direction, route in np.ndindex(2, len(offsets) - 1):
+        matrix = weight[direction]
         state[:] = 0
         for step in range(offsets[route + 1] - offsets[route]):
             at = offsets[route + 1] - 1 - step if direction else offsets[route] + step
             given, gate, out = (
-                inputs[member, at, direction],
-                gates[member, at, direction],
-                states[member, at, direction],
+                inputs[at, direction],
+                gates[at, direction],
+                states[at, direction],
             )
             np.dot(state, matrix, recalled)
             for i in range(2 * width):
@@ -103,24 +103,24 @@ def _unwind(
     of_inputs: Floats,
     of_recalled: Floats,
 ) -> None:
-    """Back-propagation through `_run`. Fills the last three: each step's previous state, and the gradients of its terms."""
-    width = states.shape[3]
+    """Back-propagation through `_run`. Fills each step's previous state, and the gradients of its terms."""
+    width = states.shape[2]
     carried, passed = np.empty(width, np.float32), np.empty(width, np.float32)
-    for member, direction, route in np.ndindex(len(transposed), 2, len(offsets) - 1):
+    for direction, route in np.ndindex(2, len(offsets) - 1):
         carried[:] = 0
         for step in range(offsets[route + 1] - offsets[route] - 1, -1, -1):
             at = offsets[route + 1] - 1 - step if direction else offsets[route] + step
-            here = member, at, direction
+            here = at, direction
             gate, previous, terms, recalled = gates[here], before[here], of_inputs[here], of_recalled[here]
             for i in range(width):
-                previous[i] = states[member, at + 2 * direction - 1, direction, i] if step else 0
+                previous[i] = states[at + 2 * direction - 1, direction, i] if step else 0
                 reset, update, new, kept = gate[i], gate[width + i], gate[2 * width + i], gate[3 * width + i]
-                total = carried[i] + slope[member, at, direction, i]
+                total = carried[i] + slope[at, direction, i]
                 of_new = total * (_ONE - update) * (_ONE - new * new)
                 terms[i] = recalled[i] = of_new * kept * reset * (_ONE - reset)
                 terms[width + i] = recalled[width + i] = total * (previous[i] - new) * update * (_ONE - update)
                 terms[2 * width + i], recalled[2 * width + i] = of_new, of_new * reset
                 carried[i] = total * update
-            np.dot(recalled, transposed[member, direction], passed)
+            np.dot(recalled, transposed[direction], passed)
             for i in range(width):
                 carried[i] += passed[i]

@@ -15,12 +15,12 @@ from model_core.network import Network
 KINDS: dict[str, type[Model]] = {kind.kind: kind for kind in (LinkSum, Dagrn, PublishedDagrn, WideDeep)}
 
 
-def new_model(kind: str, network: Network, members: int = 1, seed: int = 0) -> Model:
-    return KINDS[kind](network, members, torch.Generator().manual_seed(seed)).eval()
+def new_model(kind: str, network: Network, seed: int = 0) -> Model:
+    return KINDS[kind](network, torch.Generator().manual_seed(seed)).eval()
 
 
 def clone(model: Model) -> Model:
-    return with_weights(new_model(model.kind, model.network, model.members), weights_of(model))
+    return with_weights(new_model(model.kind, model.network), weights_of(model))
 
 
 def fork(model: Model) -> Model:

@@ -4,90 +4,74 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model_core.models.base import USUAL_SPREAD, Model, sum_along
-from model_core.models.batch import LINK_FEATURES, ROUTE_FEATURES, LinkBatch, RouteBatch
-from model_core.models.layers import Dense, MoveTable, Table, Vocabulary
-from model_core.network import CLASS_SPEEDS_KMH, Network
+from model_core.models.base import Model, corrected, sum_along
+from model_core.models.batch import END_CELLS, LINK_FEATURES, ROUTE_FEATURES, LinkBatch, RouteBatch
+from model_core.models.layers import Dense, MoveTable, Table, Vocabulary, dropout
+from model_core.network import Network
 from model_core.places import CELLS, places
+from model_core.records import LABELS
 
-H = dict(
-    hid=24, pool=8, emb=4, wide=4, head=48, link=0.1, area=0.1, turn=0.3, label=0.3, od=0.1, odl=0.03, drop=0.0, out=0.2
-)
+IDS, HIDDEN, TRAITS, HEAD = 4, 24, 6, 48  # widths
+DROPOUT = 0.2
+
+WIDE = (len(LABELS) + 4) * IDS + 1
+# The first number of each embedding also acts without the head: a label's as a factor, the others' as seconds.
+_DIRECT = torch.zeros(WIDE, 2)
+_DIRECT[: len(LABELS) * IDS : IDS, 0], _DIRECT[len(LABELS) * IDS :: IDS, 1], _DIRECT[-1, 1] = 0.1, 30, 10
+# From the logarithms of the link-time sum and of the corrected one, to the route's size and its correction.
+_SCALE, _CENTRE = torch.tensor([[0, -5], [1.5, 5]]), torch.tensor([-9.0, 0])
 
 
 class Deep(nn.Module):
     """One link at a time: its id, its attributes, its recent traffic and the departure's slot."""
 
-    def __init__(self, network: Network, members: int, random: torch.Generator) -> None:
+    def __init__(self, network: Network, random: torch.Generator) -> None:
         super().__init__()
         self.areas = torch.from_numpy(places(network).area)
-        self.classes = torch.from_numpy(network.road_class)
-        self.link = Table(len(network), members, H["emb"], H["link"])
-        self.area = Table(CELLS, members, H["emb"], H["area"])
-        self.road_class = Table(len(CLASS_SPEEDS_KMH), members, H["emb"], H["area"])
-        self.features = Dense(members, LINK_FEATURES, H["hid"], random)
-        self.ids = Dense(members, H["emb"], H["hid"], random)
-        self.output = Dense(members, H["hid"], H["pool"], random, gain=0.3)
+        self.link, self.area = Table(len(network), IDS, step=0.1), Table(CELLS, IDS, step=0.1)
+        self.features, self.ids = Dense(LINK_FEATURES, HIDDEN, random), Dense(IDS, HIDDEN, random)
+        self.output = Dense(HIDDEN, 1 + TRAITS, random, gain=0.3)
 
-    def forward(self, links: LinkBatch) -> Tensor:
-        ids = self.link(links.links) + self.area(self.areas[links.links]) + self.road_class(self.classes[links.links])
-        hidden = (self.features(links.features) + self.ids(ids)).relu_()  # [members, links, hidden]
-        out = self.output(hidden)
-        out = torch.cat([(0.3 * (out[..., :1] + ids[..., :1])).exp(), out[..., 1:]], 2)
-        return out.transpose(0, 1).flatten(1)
+    def forward(self, links: LinkBatch) -> tuple[Tensor, Tensor]:
+        """A factor on each link's seconds, [links, 1], and what else the head should know of it, [links, TRAITS]."""
+        ids = self.link(links.links) + self.area(self.areas.index_select(0, links.links))
+        factor, traits = self.output(self.features(links.features).add_(self.ids(ids)).relu_()).split([1, TRAITS], 1)
+        return (0.3 * (factor + ids[:, :1])).exp(), traits
 
 
 class Wide(nn.Module):
-    """The route as a whole: driver, vehicle, weather, time, origin and destination, shape."""
+    """The route as a whole: driver, vehicle and weather, origin and destination, and the turns that it takes."""
 
-    def __init__(self, network: Network, members: int, random: torch.Generator) -> None:
+    def __init__(self, network: Network) -> None:
         super().__init__()
-        self.areas = torch.from_numpy(places(network).area)
-        self.labels = Vocabulary(members, H["wide"], H["label"])
-        self.end_areas = Table(2 * CELLS, members, H["wide"], H["od"])
-        self.end_links = Table(2 * len(network), members, H["wide"], H["odl"])
-        self.features = Dense(members, ROUTE_FEATURES, H["head"], random, gain=0.5)
-        self.ids = Dense(members, 3 * H["wide"], H["head"], random, gain=0.5)
+        self.labels, self.cells = Vocabulary(IDS, step=0.3), Table(END_CELLS, IDS, step=0.05)
+        self.turns = MoveTable(network, 1, step=0.6)
 
-    def forward(self, routes: RouteBatch) -> tuple[Tensor, Tensor]:
-        n = len(routes.ends)
-        side = torch.arange(2)
-        labels = self.labels(self.labels.rows(routes.labels).flatten()).unflatten(1, (n, -1)).sum(2)
-        ends = self.end_areas((2 * self.areas[routes.ends] + side).flatten()) + self.end_links(
-            (2 * routes.ends + side).flatten()
-        )
-        ids = torch.cat([labels, ends.reshape(len(ends), n, -1)], 2)
-        return self.features(routes.features) + self.ids(ids), ids[..., :: H["wide"]]
+    def forward(self, routes: RouteBatch) -> Tensor:  # [routes, WIDE]
+        ids = torch.cat([self.labels(self.labels.rows(routes.labels)), self.cells(routes.cells)], 1)
+        return torch.cat([ids.flatten(1), sum_along(self.turns.weight, routes.moves, routes, sparse=True)], 1)
 
 
 class WideDeep(Model):
     kind = "wide-deep"
 
-    def __init__(self, network: Network, members: int, random: torch.Generator) -> None:
-        super().__init__(network, members, random)
-        self.deep = Deep(network, members, random)
-        self.wide = Wide(network, members, random)
-        self.turns = MoveTable(network, members, 1, H["turn"])
-        self.pooled = Dense(members, H["pool"] + 1, H["head"], random, gain=0.5)
-        self.hidden = Dense(members, H["head"], H["head"] // 2, random)
-        self.output = Dense(members, H["head"] // 2, 3, random, gain=0)
+    def __init__(self, network: Network, random: torch.Generator) -> None:
+        super().__init__(network, random)
+        self.deep, self.wide = Deep(network, random), Wide(network)
+        self.first = Dense(ROUTE_FEATURES + WIDE + 2 + TRAITS, HEAD, random, gain=0.8)
+        self.second = Dense(HEAD, HEAD // 2, random)
+        self.output = Dense(HEAD // 2, 3, random, gain=0)
 
     def encode(self, links: LinkBatch) -> Tensor:
-        return links.seconds[:, None] * functional.pad(self.deep(links), (1, 0), value=1)
+        (factor, traits), seconds = self.deep(links), links.seconds[:, None]
+        return torch.cat([seconds, seconds * factor, 3 * seconds * traits], 1)
 
     def combine(self, table: Tensor, rows: Tensor, routes: RouteBatch) -> Tensor:
-        sums = sum_along(table, rows, routes)
-        link_sum_s = sums[:, :1] + routes.overhead_s[:, None]  # [routes, 1]
-        deep = sums[:, 1:].unflatten(1, (self.members, -1)).transpose(0, 1)  # [members, routes, pool]
-        turns = sum_along(self.turns.weight, routes.moves, routes, sparse=True).T[..., None]
-        wide, direct = self.wide(routes)
-        extra = 10 * turns + 30 * direct[..., 1:].sum(2, keepdim=True)
-        total = (deep[..., :1] + routes.overhead_s[:, None]).log() + extra / (link_sum_s + 30)
-        x = torch.cat([1.5 * (total - 6), 5 * (total - link_sum_s.log()), 3 * deep[..., 1:] / link_sum_s], 2)
-        hidden = functional.silu(wide + self.pooled(x))
-        if self.training and H["drop"]:
-            hidden = functional.dropout(hidden, H["drop"])
-        out = self.output(functional.silu(self.hidden(hidden)))
-        return torch.cat(
-            [total + H["out"] * out[..., :1] + 0.1 * direct[..., :1], USUAL_SPREAD * (0.5 * out[..., 1:]).exp()], 2
-        )
+        seconds, traits = sum_along(table, rows, routes).split_with_sizes([2, TRAITS], 1)
+        seconds = seconds + routes.overhead_s  # the link-time sum, and as the deep module corrects it
+        wide, logs, link_sum_s = self.wide(routes), seconds.log(), seconds[:, :1]
+        seen = torch.cat([routes.features, wide, torch.addmm(_CENTRE, logs, _SCALE), traits / link_sum_s], 1)
+        hidden = functional.silu(self.first(seen))
+        hidden = functional.silu(self.second(dropout(hidden, DROPOUT, self.random) if self.training else hidden))
+        factor, added_s = (wide @ _DIRECT).split_with_sizes([1, 1], 1)
+        return corrected(torch.addcdiv(logs[:, 1:] + factor + routes.habit, added_s, link_sum_s), self.output(hidden))
