@@ -9,7 +9,7 @@ def test_each_tail_settles_at_a_tenth_whatever_the_model_thinks(trips_an_hour):
     random, calibration = np.random.default_rng(0), Calibration()
 
     def hour(trips):
-        answers = calibration.seconds(np.tile([6.0, 0.5, 0.1], (trips, 1)))
+        answers = calibration.seconds(np.tile(np.log([np.exp(6), 0.5, 0.1]), (trips, 1)))
         return np.exp(random.normal(6, 0.2, trips)), answers[:, 1], answers[:, 2]
 
     for _ in range(max(6000 // trips_an_hour, 30)):

@@ -10,7 +10,7 @@ from model_core import guard, stages
 from model_core.calendar import weekday
 from model_core.course import Course, held_out
 from model_core.cross_fit import fit_profile
-from model_core.inputs import link_time_sum
+from model_core.inputs import Inputs, link_time_sum
 from model_core.models.weights import clone, fork, weights_of
 from model_core.records import Routes
 from model_core.route_shape import shape_of
@@ -80,16 +80,17 @@ def test_a_night_does_not_see_the_last_days_held_out_trips(engine, model, taught
 
 
 def test_distillation_holds_a_night_close_to_the_last(engine, model):
-    course = engine.course("nightly", START)
-    exam = course.exam(1000)
+    course, last = engine.course("nightly", START), clone(model)
+    last.output.bias.data[0] += 0.5  # so that the trips pull away from it
+    inputs = Inputs.of(course.exam(1000))
 
     def distance(distillation):
-        errors = (
-            guard.errors_s(each, exam, engine.calendar) for each in (model, stages.nightly(course, model, distillation))
+        before, after = (
+            each.answer(inputs, engine.calendar) for each in (last, stages.nightly(course, last, distillation))
         )
-        return abs(np.subtract(*errors)).mean()
+        return abs(after - before)[:, 0].mean()
 
-    assert distance(50) < distance(0) / 2
+    assert distance(20) < distance(0) / 2
 
 
 def test_the_guard_refuses_a_small_move_that_wrecks_the_answers(engine, model):
