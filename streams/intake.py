@@ -29,9 +29,10 @@ class Intake:
     def add(self, batch: Batch, events: Events, now: float | None) -> None:
         if len(events.trips):
             trips = events.trips.unique("trip_id", keep="first", maintain_order=True)
-            ids = trips["trip_id"].to_list()
-            trips = trips.filter(~pl.Series(self._store.seen.has(ids)))
-            batch.mark(self._store.seen, trips["trip_id"].to_list())
+            ids = trips["trip_id"].sort()  # RocksDB finds and inserts keys much faster in order
+            if (seen := pl.Series(self._store.seen.has(ids.to_list()))).any():
+                trips, ids = trips.filter(~pl.col("trip_id").is_in(ids.filter(seen).implode())), ids.filter(~seen)
+            batch.mark(self._store.seen, ids.to_list())
             self._trips.add(batch, trips.with_columns(time=_stamps(trips, SLOT_S, now)))
             self._counts.update(
                 trips=len(trips),

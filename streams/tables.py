@@ -10,11 +10,12 @@ import io
 import re
 import zlib
 from collections.abc import Collection, Iterator
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import IO, Any, cast
 
 import msgspec
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -87,23 +88,36 @@ def _read_parquet(data: IO[bytes]) -> Iterator[pl.DataFrame]:
 
 
 def _read_json_lines(text: IO[str], expected: Collection[str], slice_chars: int) -> Iterator[pl.DataFrame]:
-    decode = msgspec.json.Decoder(dict[str, Any]).decode
     first = 1
     while lines := text.readlines(slice_chars):
-        numbers = [number for number, line in enumerate(lines, first) if not line.isspace()]
-        records, reasons, texts = [], {}, {}
-        for number in numbers:
-            try:
-                records.append(decode(strict_json(lines[number - first].encode())))
-            except JSON_ERRORS as error:
-                records.append({})
-                reasons[number], texts[number] = json_fault(error), lines[number - first].strip()[:RECORD_CHARS]
+        records, reasons = _decode_lines(lines)
+        columns = _transposed(records, expected)
+        if reasons:
+            texts = [line.strip()[:RECORD_CHARS] if at in reasons else None for at, line in enumerate(lines)]
+            columns |= {UNREADABLE: list(map(reasons.get, range(len(lines)))), TEXT: texts}
+        numbers = pl.Series(np.arange(first, first + len(lines)))
+        frame = pl.DataFrame({name: column_of(values) for name, values in columns.items()} | {LINE: numbers})
+        frame = frame.filter(pl.col(TEXT).ne_missing("")) if reasons else frame  # a blank line is no record
+        if len(frame):
+            yield frame
         first += len(lines)
-        if records:
-            columns = _transposed(records, expected) | {LINE: numbers}
-            if reasons:
-                columns |= {UNREADABLE: list(map(reasons.get, numbers)), TEXT: list(map(texts.get, numbers))}
-            yield pl.DataFrame({name: column_of(values) for name, values in columns.items()})
+
+
+def _decode_lines(lines: list[str]) -> tuple[list[dict[str, Any]], dict[int, str]]:
+    """A record for each line, and by position why some are empty."""
+    decode = msgspec.json.Decoder(dict[str, Any]).decode
+    records: list[dict[str, Any]] = []
+    reasons, decoded = {}, map(decode, lines)
+    while len(records) < len(lines):
+        try:
+            records.extend(decoded)  # keeps what came before a failure, and resumes after it
+        except JSON_ERRORS:
+            try:
+                records.append(decode(strict_json(lines[len(records)].encode())))
+            except JSON_ERRORS as error:
+                reasons[len(records)] = json_fault(error)
+                records.append({})
+    return records, reasons
 
 
 def _transposed(records: list[dict[str, Any]], expected: Collection[str]) -> dict[str, list[Any]]:
@@ -111,7 +125,7 @@ def _transposed(records: list[dict[str, Any]], expected: Collection[str]) -> dic
     for key in dict.fromkeys(chain.from_iterable(records)):
         name = column_name(key)
         if name in expected or len(columns) < MAX_OTHER_KEYS:
-            values = [record.get(key) for record in records]
+            values = list(map(dict.get, records, repeat(key)))
             if name in columns:  # spelt in two ways
                 values = [old if new is None else new for old, new in zip(columns[name], values, strict=True)]
             columns[name] = values

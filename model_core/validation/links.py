@@ -19,6 +19,9 @@ MIN_LENGTH_M = 0.1  # maps do hold links of no length, and the models divide by 
 
 NOT_A_LINE = "must be a WKT line, like LINESTRING (-8.61 41.14, -8.62 41.15)"
 NOT_DEGREES = "must be in degrees, longitude then latitude"
+SUMMARY = "names a spreadsheet's summary and not a link; delete the row"
+
+_SUMMARY = r"(?i)^((grand |sub-?)?totals?|sum|average|mean):?$"
 
 
 def network_of(raw: pl.DataFrame, source: str = "the network") -> Network:
@@ -49,12 +52,13 @@ def _check_links(raw: pl.DataFrame, source: str) -> tuple[pl.DataFrame, Checks]:
         **{name: checks.id(name, required=True).cast(pl.String) for name in ("link_id", "from_node", "to_node")},
         "length_m": single(np.maximum(checks.number("length_m", required=True), MIN_LENGTH_M)),
         "speed_limit_kmh": single(checks.number("speed_limit_kmh")),
-        "road_class": checks.id("road_class").cast(pl.String).str.to_lowercase(),
+        "road_class": checks.id("road_class").cast(pl.String).str.strip_chars().str.to_lowercase(),
         "lanes": single(checks.number("lanes")),
         "geometry": _check_geometry(checks),
         "banned_next": _check_ids(checks, "banned_next", pl.String()),
         "osm_nodes": _check_ids(checks, "osm_nodes", pl.Int64()),
     }
+    checks.refuse("link_id", {SUMMARY: columns["link_id"].str.contains(_SUMMARY).fill_null(False).to_numpy()})
     for row, field, reason in checks.faults():
         value = raw[field or TEXT][row] if (field or TEXT) in raw else None
         found = "" if value is None else f"; found {str(value).removeprefix(JSON_MARK)[:80]!r}"

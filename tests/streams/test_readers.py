@@ -159,6 +159,7 @@ def test_a_network_keeps_its_ids_lists_and_shapes(save):
         ("120.5", "-3", "line 2: length_m must be from 0 to 500000; found '-3'"),
         ("02,b,a", "01,b,a", "line 3: link_id '01' is already on line 2"),
         ("02,b,a", "02,,a", "line 3: from_node is missing"),
+        ("02,b,a", "Total,b,a", "line 3: link_id names a spreadsheet.s summary"),
         ("02,b,a", "02,a", "line 3: the line has fewer cells"),
         ('"LINESTRING', '"POLYGON', "line 2: geometry must be a WKT line"),
         ("(-8.61 41.14", "(532000 4554000", "line 2: geometry must be in degrees"),
