@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from itertools import groupby, pairwise, product
 from multiprocessing import get_context
 from pathlib import Path
@@ -27,6 +28,7 @@ from model_core.osm import import_links
 from model_core.validation.links import network_of
 from streams.gps_files import read_fixes
 from streams.readers import read_network
+from tests.support.roads import polyline_of
 
 DATA = Path(os.environ.get("DSETA_DATA", "../shared/data"))
 CITY = DATA / "san-francisco"
@@ -50,7 +52,19 @@ def fixes_in(path):
     return read_fixes(path, None, 0, lambda rejects: None)
 
 
+@contextmanager
+def silenced():
+    """fastmm logs its set-up to the process's standard output."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+    yield
+    os.dup2(kept, 1)
+
+
 class Fastmm:
+    @silenced()
     def __init__(self, network):
         import fastmm
 
@@ -104,7 +118,7 @@ def accuracy():
         best = theirs[:, at].mean(axis=0).argmin()
         figures = [
             f"{name} {ours[tracks, at].mean():.2f}% against {theirs[tracks, at, best].mean():.2f}%"
-            for name, tracks in (("all", slice(None)), ("held out", slice(1, None, 2)))
+            for name, tracks in (("all", slice(None)), ("every second track", slice(1, None, 2)))
         ]
         sampling = f"every {every:2} s, {'with' if with_last else 'without'} the last fix"
         print(f"mismatch, {sampling}: {', '.join(figures)} (fastmm at {FASTMM_SETTINGS[best]})")
@@ -143,16 +157,6 @@ def command():
     )
 
 
-def encode_polyline(lon_lat):
-    text = ""
-    for value in np.diff(np.round(lon_lat[:, ::-1] * 1e6).astype(int), axis=0, prepend=0).ravel().tolist():
-        value = ~(value << 1) if value < 0 else value << 1
-        while value >= 32:
-            text, value = text + chr((value & 31) + 95), value >> 5
-        text += chr(value + 63)
-    return text
-
-
 def queries():
     """Shortest paths between random junctions of Monaco, in each form that a routing engine returns."""
     from scipy.sparse import coo_array
@@ -173,7 +177,7 @@ def queries():
     forms = {
         "osm_nodes": [network.links["osm_nodes"][route].explode().to_list() for route in routes],
         "geojson": [{"type": "LineString", "coordinates": shape.tolist()} for shape in shapes],
-        "polyline": list(map(encode_polyline, shapes)),
+        "polyline": list(map(polyline_of, shapes)),
     }
     links, points = (np.mean(list(map(len, items))) for items in (routes, shapes))
     print(f"{len(routes)} routes of {links:.0f} links and {points:.0f} points")
@@ -213,10 +217,15 @@ def large(side=671):
 PARTS = {"accuracy": [accuracy], "speed": [our_speed, fastmm_speed], "command": [command], "queries": [queries]}
 PARTS["large"] = [large]
 
-if __name__ == "__main__":
+
+def main():
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     for part in sys.argv[1:] or PARTS:
         for measurement in PARTS[part]:
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
                 process.submit(measurement).result()
+
+
+if __name__ == "__main__":
+    main()

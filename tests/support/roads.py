@@ -81,3 +81,13 @@ def fixes_of(trace, trip_id="a"):
     lon, lat = degrees(trace[:, :2]).T
     frame = pl.DataFrame({"trip_id": trip_id, "time": START + trace[:, 2], "lon": lon, "lat": lat})
     return frame.with_columns(driver_id=pl.lit("d1"), vehicle_type=pl.lit("van"))
+
+
+def polyline_of(lon_lat, digits=6):
+    text = ""
+    for value in np.diff(np.round(lon_lat[:, ::-1] * 10**digits).astype(int), axis=0, prepend=0).ravel().tolist():
+        value = ~(value << 1) if value < 0 else value << 1
+        while value >= 32:
+            text, value = text + chr((value & 31) + 95), value >> 5
+        text += chr(value + 63)
+    return text

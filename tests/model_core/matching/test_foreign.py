@@ -5,7 +5,7 @@ import pytest
 from model_core.matching.foreign import links_of
 from model_core.queries import QueryError
 from model_core.validation.links import network_of
-from tests.support.roads import degrees, drive, grid, link, link_table, route
+from tests.support.roads import degrees, drive, grid, link, link_table, polyline_of, route
 
 NETWORK = grid(((0, 0), (0, -300)))
 CORNERS = [(50, 0), (400, 0), (400, 600), (280, 600)]
@@ -21,19 +21,9 @@ def line(points):
     return {"type": "LineString", "coordinates": degrees(points).tolist()}
 
 
-def encode(lon_lat, digits):
-    text = ""
-    for value in np.diff(np.round(lon_lat[:, ::-1] * 10**digits).astype(int), axis=0, prepend=0).ravel().tolist():
-        value = ~(value << 1) if value < 0 else value << 1
-        while value >= 32:
-            text, value = text + chr((value & 31) + 95), value >> 5
-        text += chr(value + 63)
-    return text
-
-
 def test_the_tests_encode_as_googles_example_does():
     points = np.array([[-120.2, 38.5], [-120.95, 40.7], [-126.453, 43.252]])
-    assert encode(points, 5) == "_p~iF~ps|U_ulLnnqC_mqNvxq`@"
+    assert polyline_of(points, 5) == "_p~iF~ps|U_ulLnnqC_mqNvxq`@"
 
 
 @pytest.mark.parametrize("points", [CORNERS, drive(*CORNERS)[:, :2]], ids=["simplified", "full"])
@@ -42,7 +32,7 @@ def test_every_form_of_a_shape_gives_the_same_route(points):
     for geojson in (line(points), feature, {"type": "FeatureCollection", "features": [feature]}):
         assert ask(geojson=geojson) == EXPECTED
     for digits in (5, 6):
-        assert ask(polyline=encode(degrees(points), digits)) == EXPECTED
+        assert ask(polyline=polyline_of(degrees(points), digits)) == EXPECTED
 
 
 def test_a_shape_from_junction_to_junction_takes_whole_links():
@@ -69,7 +59,7 @@ def test_a_shape_may_be_short_or_turn_round():
         ("geojson", line([(50, 0), (50, 0)]), "does not follow"),
         ("polyline", 5, "must be an encoded polyline"),
         ("polyline", "not a polyline", "must be an encoded polyline"),
-        ("polyline", encode(degrees(CORNERS), 5)[:-1], "must be an encoded polyline"),
+        ("polyline", polyline_of(degrees(CORNERS), 5)[:-1], "must be an encoded polyline"),
         ("polyline", "_p~iF~ps|U_ulLnnqC_mqNvxq`@", "off the map"),
         ("osm_nodes", [1, 2], "needs a network with that column"),
     ],
