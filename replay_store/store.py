@@ -139,6 +139,8 @@ class Store:
                 self.add(batch, segment, trips)
 
     def expire(self, batch: Batch, segments: Sequence[Segment]) -> None:
+        with self._reporting("write to"):
+            self._db.flush(wait=False)  # room is freed only after flushes, and a small city would go weeks without one
         for segment in segments:
             for trip_id in self.trips(segment, ["trip_id"])["trip_id"] if segment.trips else ():
                 batch.delete(self.seen, trip_id)

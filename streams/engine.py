@@ -113,7 +113,7 @@ class Engine:
             self._intake.add(batch, events, self.now)
             for reject in events.rejects:
                 self._outbox.add(batch, reject)
-                self.stats.rejects[reject.field] += 1
+                self.stats.rejects[reject.field] += reject.place.get("count", 1)
             if position is not None:
                 self._state.position = position
 

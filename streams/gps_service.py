@@ -18,6 +18,7 @@ from model_core.matching.matcher import CARRIED, Matcher
 from model_core.records import Reject
 from serving.kafka import TIMEOUT_S, BrokerError, Cluster
 from streams.agents import Agents
+from streams.avro import Registry
 from streams.batches import Batch, Receipt
 from streams.decoding import Decoded, reject_of
 from streams.gps_files import ARRAYS
@@ -56,6 +57,7 @@ class _Member:
     def __init__(self, matcher: Matcher, cluster: Cluster, zone: ZoneInfo | None, silence_s: float) -> None:
         self._matcher, self._zone, self._silence_s = matcher, zone, silence_s
         self._topic, self._sender = cluster.topic("gps"), Sender(cluster)
+        self._registry = Registry(cluster.settings.schema_registry)
         self._partitions: dict[int, OpenTraces] = {}
         self._read_at: dict[int, float] = {}
         self._changed: set[int] = set()
@@ -87,7 +89,8 @@ class _Member:
         if not self._messages:
             return None
         partitions, offsets = np.array([(message.partition(), message.offset()) for message in self._messages]).T
-        return Batch("trips", self._topic, list(map(Message.value, self._messages)), partitions, offsets)
+        values = self._registry.as_json(list(map(Message.value, self._messages)))
+        return Batch("trips", self._topic, values, partitions, offsets)
 
     def take(self, batch: Batch) -> Receipt:
         """Add the messages that were just read to their traces."""

@@ -42,7 +42,9 @@ class KafkaSource:
 
     def fault(self) -> str | None:
         silent_s = time.time() - self._surveyed_at
-        return f"Kafka has not answered for {silent_s:.0f} s" if silent_s > UNREACHABLE_S else None
+        if silent_s > UNREACHABLE_S:
+            return f"Kafka has not answered for {silent_s:.0f} s"
+        return next(filter(None, (reader.fault for reader in self._readers.values())), None)
 
     async def watch(self) -> None:
         """Keeps up with the topics' partitions and ends."""

@@ -10,6 +10,7 @@ from confluent_kafka import IsolationLevel, TopicCollection, TopicPartition
 from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from serving.kafka import Cluster
+from streams.avro import Registry, RegistryError
 from streams.batches import Kind, partition_name
 from streams.clock import NEVER, WITNESSES
 from streams.decoding import Decoder
@@ -32,6 +33,7 @@ class Surveyor:
 
     def __init__(self, cluster: Cluster, decoder: Decoder) -> None:
         self._cluster, self._decoder = cluster, decoder
+        self._registry = Registry(cluster.settings.schema_registry)
         self._admin = cluster.admin(reconnect_backoff_max_ms=1000)
         self._kinds: dict[str, Kind] = {cluster.topic("trips"): "trips", cluster.topic("traffic"): "traffic"}
 
@@ -59,6 +61,10 @@ class Surveyor:
                 first = max(extent.start, extent.end - 2 * WITNESSES)
                 consumer.assign([TopicPartition(self._cluster.topic(extent.kind), extent.number, first)])
                 values = [message.value() for message in consumer.consume(extent.end - first, 1) if not message.error()]
+                try:
+                    values = self._registry.as_json(values)
+                except RegistryError:  # the reader reports it
+                    continue
                 rows = (self._decoder.trips if extent.kind == "trips" else self._decoder.traffic)(values).rows
                 if len(times := np.unique(rows["time"].filter(rows["time"] <= time.time()).to_numpy())):
                     newest = max(newest, float(times[(len(times) - 1) // 2]))

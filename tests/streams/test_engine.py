@@ -148,7 +148,7 @@ def test_a_late_trip_misses_its_hour_but_joins_its_day(path, events):
         assert not letters(engine, Verdict)
 
 
-def test_a_slot_that_comes_late_does_not_reach_a_trip_that_left_before_it(path, events):
+def test_a_jam_reaches_no_trip_that_left_before_its_slot_came_nor_one_that_leaves_hours_later(path, events):
     trip = events.trips[:1].with_columns(depart=at(8) + 360)
     slot = pl.DataFrame({"link": trip["links"][0]}).with_columns(
         time=at(8) + 420, slot=at(8) // 300, speed_kmh=0, flow=5
@@ -165,6 +165,8 @@ def test_a_slot_that_comes_late_does_not_reach_a_trip_that_left_before_it(path, 
 
         assert change(at(8) + 360) == 1
         assert 1.2 < change(at(8) + 420) < 30
+        assert change(at(11)) == 1  # asked during the jam
+        engine.run_until(at(11))
         assert change(at(11)) == 1
 
 
@@ -344,6 +346,7 @@ def test_a_feed_of_links_that_the_network_lacks_raises_an_alert(path, events):
         engine.ingest(Events(readings=between(events, START, at(1)).readings.with_columns(link=pl.lit(0, pl.Int32))))
         engine.run_until(at(1))
         assert [alert.kind for alert in letters(engine, Alert)] == ["feed-unmatched"]
+        assert engine.stats.counts["unknown_link_readings"] == len(between(events, START, at(1)).readings)
 
 
 def test_an_empty_store_serves_the_link_time_sum_and_trains_once_it_has_the_trips(tmp_path, events):

@@ -9,7 +9,9 @@ from confluent_kafka import TopicPartition
 
 from model_core.matching.matcher import Matcher
 from serving.kafka import Cluster
+from serving.settings import KafkaSettings
 from streams.gps_service import match_from_kafka
+from tests.support.registry import framed, registry_server
 from tests.support.roads import drive, fixes_of, grid, grid_streets, link_table, route
 from tests.support.streams import in_background, read_topic, send
 
@@ -68,6 +70,17 @@ def test_every_form_of_trace_becomes_a_trip_and_bad_messages_are_rejected(cluste
     assert all((trip["links"], trip["duration_s"], trip["vehicle_type"]) == (LINKS, 105, "van") for trip in trips)
     assert [reject["place"]["offset"] for reject in rejects] == [*range(len(bad)), len(bad + good) - 1]
     assert rejects[-1]["reason"] == "has only one fix"
+
+
+def test_fixes_may_come_as_avro(cluster):
+    fields = {"trip_id": "string", "time": "double", "lon": "double", "lat": "double"}
+    schema = {"type": "record", "name": "Fix", "fields": [{"name": name, "type": of} for name, of in fields.items()]}
+    send(cluster, "gps", [framed(2, schema, fix) for fix in fixes("avro")])
+    with registry_server() as registry:
+        registry.entries["/schemas/ids/2"] = {"schema": json.dumps(schema)}
+        cluster = Cluster(cluster.brokers, cluster.city, KafkaSettings(schema_registry=registry.settings))
+        with in_background(match_from_kafka(Matcher(grid()), cluster, None, 1)):
+            assert [trip["links"] for trip in read(cluster, "trips", 1)] == [LINKS]
 
 
 def test_matchers_share_the_topic_and_lose_nothing_when_one_is_killed(cluster, tmp_path):

@@ -19,7 +19,8 @@ from streams.readers import read_network
 from streams.service import learn_from_kafka
 from streams.settings import StreamSettings
 from tests.support.kafka import PASSWORD, USER, free_port
-from tests.support.serving import call, eventually
+from tests.support.registry import TRIP_SCHEMA, framed, registry_server
+from tests.support.serving import call, eventually, is_listening
 from tests.support.streams import ScriptedEngine, ScriptedJob, in_background, read_topic, send
 
 START, HOUR = 1_700_000_100, 3600
@@ -206,6 +207,16 @@ def test_over_tls_and_sasl_it_reports_a_broker_restart_and_goes_on(broker, city,
         notices(cluster, "rejected", 1)
         eventually(lambda: call(port, "/healthz")[0] == 200)
     assert engine.trip_ids == ids(20)
+
+
+def test_while_the_schema_registry_is_away_it_says_so_and_skips_nothing(cluster, engine, learning):
+    send(cluster, "trips", [framed(1, TRIP_SCHEMA, each | {"depart": 1000 * each["depart"]}) for each in trips(10)])
+    with registry_server() as registry:
+        registry.outage = 503, {}
+        with learning(Cluster(cluster.brokers, cluster.city, KafkaSettings(schema_registry=registry.settings))) as run:
+            eventually(lambda: is_listening(run[0]) and "Schema Registry" in str(call(run[0], "/healthz")))
+            registry.outage = None
+            eventually(lambda: engine.trip_ids == ids(10) and call(run[0], "/healthz")[0] == 200)
 
 
 def test_a_second_learner_is_turned_away_and_a_restarted_one_is_not(cluster, tmp_path, monkeypatch):

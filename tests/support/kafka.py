@@ -15,6 +15,7 @@ from confluent_kafka.admin import AdminClient
 POM = Path(__file__).with_name("kafka-pom.xml")
 QUICK_START = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData")
 USER, PASSWORD = "dseta", "test-only-secret"
+_reserved = []
 
 
 def missing_tools():
@@ -22,8 +23,11 @@ def missing_tools():
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """It stays bound, though not listening: a server can have it, and the kernel gives it to nobody else meanwhile."""
+    _reserved.append(holder := socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
 
 
 def fetch_jars():

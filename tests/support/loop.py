@@ -57,14 +57,9 @@ def run_loop(brokers, city, network, trips, traffic, zone, store, train_from=Non
         stack.callback(stop.set)
         loads = [threads.submit(_ask, worker.port, queries, stop) for worker in workers]
 
-        def has_finished():
-            closed = learner.metric("dseta_closed_seconds")
-            time.sleep(1)  # for a round that fell due at the end to start
-            return closed >= end and not learner.metric("dseta_training_seconds")
-
         start = time.monotonic()
         assert Process("replay", trips=trips, traffic=traffic, timezone=zone, **kafka).wait(None) == 0
-        learner.wait_for(has_finished, timeout_s)
+        learner.wait_for(lambda: learner.has_learned(end, 1), timeout_s)
         duration_s = time.monotonic() - start
         stored, late = (int(learner.metric(f"dseta_{name}_total")) for name in ("trips", "late_trips"))
         learner_exit = learner.terminate()

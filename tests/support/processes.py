@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from contextlib import contextmanager
 from multiprocessing import set_forkserver_preload
 from multiprocessing.context import ForkServerProcess
@@ -80,6 +81,12 @@ class Server:
         """The sum over its labels."""
         families = text_string_to_metric_families(call(self.port, "/metrics")[1])
         return sum(sample.value for family in families for sample in family.samples if sample.name == name)
+
+    def has_learned(self, until, pause_s):
+        """Of a learner. The pause lets a round that fell due at `until` start."""
+        closed = self.metric("dseta_closed_seconds")
+        time.sleep(pause_s)
+        return closed >= until and not self.metric("dseta_training_seconds")
 
     def terminate(self):
         self.process.terminate()
