@@ -26,7 +26,10 @@ def main() -> None:
     try:
         app()
     except (DsetaError, OSError) as error:
+        message = str(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"cannot use {error.filename}: {error.strerror}"
         if logging_json():
-            logging.getLogger("dseta").error("%s", error)
+            logging.getLogger("dseta").error("%s", message)
             sys.exit(1)
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {message}")

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 from zoneinfo import ZoneInfo
 
 from typer import Option
@@ -12,13 +12,21 @@ from model_core.errors import InputError
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+
+def _table(path: Path | None) -> Path | None:
+    if path and path.suffix == ".dseta":
+        raise InputError(f"{path} is a recording: give it with --recording")
+    return path
+
+
+TABLE: dict[str, Any] = {"exists": True, "dir_okay": False, "callback": _table}
+
 Config = Annotated[Path | None, Option(exists=True, dir_okay=False, help="Settings, as a TOML file.")]
-NetworkFile = Annotated[Path, Option(exists=True, dir_okay=False, help="The link table.")]
-TripsFile = Annotated[Path, Option(exists=True, dir_okay=False, help="Completed trips.")]
-OptionalNetwork = Annotated[Path | None, Option("--network", exists=True, dir_okay=False, help="The link table.")]
-OptionalTrips = Annotated[Path | None, Option("--trips", exists=True, dir_okay=False, help="Completed trips.")]
+NetworkFile = Annotated[Path, Option(**TABLE, help="The link table.")]
+OptionalNetwork = Annotated[Path | None, Option("--network", **TABLE, help="The link table.")]
+OptionalTrips = Annotated[Path | None, Option("--trips", **TABLE, help="Completed trips.")]
 RecordingFile = Annotated[Path | None, Option(exists=True, dir_okay=False, help="A file from `dseta record`.")]
-TrafficFile = Annotated[Path | None, Option(exists=True, dir_okay=False, help="Five-minute link speeds.")]
+TrafficFile = Annotated[Path | None, Option(**TABLE, help="Five-minute link speeds.")]
 Timezone = Annotated[str | None, Option(help="The city's time zone, such as Europe/Lisbon.")]
 Brokers = Annotated[str | None, Option(help="Kafka brokers, as HOST:PORT[,HOST:PORT].")]
 City = Annotated[str | None, Option(help="The prefix of the city's topics.")]

@@ -22,6 +22,8 @@ Validated = TypeVar("Validated", bound=BaseModel)
 
 _PLAINER = {
     "extra_forbidden": "there is no such setting; docs/settings.md lists them",
+    "datetime_from_date_parsing": "give a date or a time, such as 2025-03-03 or 2025-03-03T06:00",
+    "string_pattern_mismatch": "it goes into topics' names, so use only a-z, A-Z, digits, '.', '_' and '-'",
     "zoneinfo_str": "give a time zone's name, such as Europe/Lisbon",
 }
 
@@ -47,7 +49,7 @@ class Settings(BaseSettings):
 
     @property
     def cluster(self) -> Cluster:
-        if not self.brokers:
+        if not self.brokers or "://" in self.brokers:
             raise InputError("give the Kafka brokers with --brokers HOST:PORT")
         return Cluster(self.brokers, self.city, self.kafka)
 

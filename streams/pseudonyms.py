@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from model_core.arrays import Ints
 from model_core.errors import InputError
 from model_core.models.layers import Vocabulary
 from model_core.models.weights import clone
@@ -120,14 +121,21 @@ def _blotted_bytes(value: bytes) -> bytes:
 
 def _rekeyed(served: Snapshot, keys: Mapping[int, int]) -> Snapshot:
     """A model knows a driver by a checksum of the id, which could be guessed. It keeps only the labels that occur."""
-    release = served.release
-    rekeyed = replace(release.base, model=clone(release.base.model))
-    for module in rekeyed.model.modules():
+    release, profile = served.release, served.release.profile
+
+    def renamed(known: Ints) -> tuple[Ints, Ints]:
+        """The new keys in order, after 0 for all the others, and the row that each had."""
+        rows = sorted((keys[key], row) for row, key in enumerate(known.tolist()) if key in keys)
+        new, old = np.array([(0, 0), *rows]).T.copy()
+        return new, old
+
+    drivers, rows = renamed(profile.drivers)
+    model, profile = clone(release.base.model), replace(profile, drivers=drivers, habits=profile.habits[rows])
+    for module in model.modules():
         if isinstance(module, Vocabulary):
-            old, new = np.array([(0, 0), *(pair for pair in keys.items() if pair[0] in module.keys)]).T
-            rows = module.weight.detach()[module.rows(old)]
-            module.keys, module.weight.data = module.keys[:1], module.weight.data[:1]
-            module.write(new, rows)
+            module.keys, rows = renamed(module.keys)
+            module.weight.data = module.weight.data[rows]
+    rekeyed = replace(release.base, model=model, profile=profile)
     if release.parent:
         rekeyed = rekeyed.changed(release.encode())
     # How each driver has fared in the last hours is keyed in the same way.

@@ -40,7 +40,7 @@ def record(
     files = [path.resolve() for path in (network, trips, traffic) if path]
     if out.resolve() in files:
         raise InputError(f"--out would overwrite {out}")
-    if simulated + bool(files) + bool(brokers) > 1 or not (simulated or (network and trips) or settings.brokers):
+    if simulated + bool(files) + bool(brokers) > 1 or not (simulated or files or settings.brokers):
         raise InputError("give one source: --brokers, or --network and --trips, or --simulated")
     if simulated:
         recording = _simulate(settings, start, until, untrained)

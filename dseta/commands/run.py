@@ -20,7 +20,7 @@ def run(
     city: options.City = None,
     port: options.Port = None,
     host: options.Host = None,
-    trips: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="Past trips to start from.")] = None,
+    trips: Annotated[Path | None, typer.Option(**options.TABLE, help="Past trips to start from.")] = None,
     traffic: options.TrafficFile = None,
     recording: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help="Start from its network, zone and model.")

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import polars as pl
 import pytest
+from typer.testing import CliRunner
 
 import dseta
+from dseta.cli import app
 from dseta.testing import Replay
 from streams.recorder import served_at
 from tests.support.recordings import a_trip, at, tiny_recording, with_messages
@@ -72,6 +74,24 @@ def test_rejects_appear_when_their_messages_were_received(dseta_replay, morning)
     assert not replay.rejects
     replay.advance(minutes=1)
     assert [reject.field for reject in replay.rejects] == ["duration_s"]
+
+
+def test_a_backtest_of_a_recording_gives_the_answers_of_its_replay(dseta_replay, morning, tmp_path):
+    CliRunner().invoke(app, ["backtest", f"--recording={morning}", f"--out={tmp_path}"], catch_exceptions=False)
+    predictions, replay = pl.read_csv(tmp_path / "predictions.csv"), dseta_replay(morning)
+    trips = [trip for trip in replay.trips() if trip["depart"] >= at(6)]
+    assert sorted(predictions["trip_id"]) == sorted(trip["trip_id"] for trip in trips)
+    for trip in trips[::20]:
+        replay.advance_to(trip["depart"])
+        answer, row = (
+            replay.predict(trip),
+            predictions.row(by_predicate=pl.col("trip_id") == trip["trip_id"], named=True),
+        )
+        assert (row["eta_s"], row["model_version"]) == (
+            pytest.approx(answer["eta_s"], abs=0.1),
+            answer["model_version"],
+        )
+    assert len((tmp_path / "rejected.jsonl").read_text().splitlines()) == 1
 
 
 def test_mistakes_say_what_to_do(dseta_replay, morning):

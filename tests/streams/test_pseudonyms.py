@@ -84,7 +84,7 @@ def test_the_model_knows_the_drivers_by_their_new_names_only(tmp_path):
 
     def traces(recording):
         served = recording.served
-        weights = weights_of(served.release.model).values()
+        weights = [*weights_of(served.release.model).values(), *served.release.profile.arrays().values()]
         known = sum(np.isin(old_keys, array).sum() for array in weights if array.dtype == np.int64)
         return known, len(served.traffic.entries(served.clock - HINDSIGHT_S)["drivers"])
 

@@ -12,7 +12,9 @@ from model_core.release import UNTRAINED
 from serving.kafka import Cluster
 from serving.publisher import Publisher
 from streams.recording import Recording
+from tests.support.processes import started
 from tests.support.recordings import a_trip, at, tiny_recording
+from tests.support.serving import call
 from tests.support.streams import read_topic, send
 from tests.support.updates import sample_updates, tiny_city
 
@@ -90,3 +92,10 @@ def test_files_are_recorded_with_what_their_earlier_rows_teach(tmp_path):
     recording, known = Recording.load(tmp_path / "a.dseta"), tiny_city()[2].trips["time"]
     assert recording.served.release.profile.trips[0] == (known <= at(9 - 48)).sum()
     assert len(recording.messages["trips"]) == known.is_between(at(9 - 48), at(10 - 48), "right").sum() > 0
+
+
+def test_a_new_learner_starts_from_a_recording(tmp_path):
+    (recording := tiny_recording(15, 18)).save(tmp_path / "a.dseta")
+    with started("run", recording=tmp_path / "a.dseta", store=tmp_path / "store") as learner:
+        learner.wait_until_ready()
+        assert call(learner.port, "/v1/eta", {"links": [1, 2]})[1]["model_version"] == recording.served.version
