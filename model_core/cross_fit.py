@@ -17,18 +17,17 @@ from model_core.traffic import Traffic
 
 FOLDS = 8
 FEED_DAYS = 28
-PROFILE_TRIPS, MOST_PROFILE_TRIPS = 60_000, 150_000  # a large network needs more
+PROFILE_TRIPS = 150_000
 
 
 def fit_profile(network: Network, calendar: Calendar, history: History, segments: Sequence[Segment]) -> Profile:
     sound = [segment for segment in segments if not segment.quarantined]
     recent = (segment for segment in sound if segment.day > sound[-1].day - FEED_DAYS)
     profile = fit_feed(network, calendar, map(history.readings, recent))
-    wanted = min(max(PROFILE_TRIPS, len(network) // 4), MOST_PROFILE_TRIPS)
     # Where a week has more trips than that, a share of each hour's stands for them.
     week = [segment for segment in sound if segment.day > sound[-1].day - 7]
-    chosen = max(week, latest(sound, wanted), key=len)
-    every = max(round(trip_count(chosen) / wanted), 1)
+    chosen = max(week, latest(sound, PROFILE_TRIPS), key=len)
+    every = max(round(trip_count(chosen) / PROFILE_TRIPS), 1)
     frames = [history.trips(each, [*QUERIES, "duration_s"]).gather_every(every) for each in chosen if each.trips]
     if not frames:
         return profile

@@ -16,7 +16,7 @@ from model_core.models.layers import Table
 
 HUBER_DELTA = 0.1
 LEARNING_RATE, AT_BATCH = 4e-3, 256  # a smaller batch takes a smaller step
-WEIGHT_DECAY = 0.1
+WEIGHT_DECAY = 0.4
 FIRST_SQUARES = 10.0
 
 

@@ -14,12 +14,14 @@ TURNS = len(Turn)
 GAPS, LENGTH_M, CROW_M, REACH_M, BENDING, REVISITS, JUNCTIONS, FIRST_SHARE, LAST_SHARE = range(TURNS, TURNS + 9)
 # A U-turn next to an end is often the map matcher's and not the driver's.
 U_TURN_M, EARLY_U_TURNS, LATE_U_TURNS, MEASURES = range(LAST_SHARE + 1, LAST_SHARE + 5)
+STRETCH_M, STRETCHES = 350, 1 << 20
 
 
 @dataclass(frozen=True)
 class Shape:
     share: Floats  # of each link of each route: 1, but for the first and the last
     moves: Ints  # the move that leaves each link; -1 at a gap and at the route's end
+    stretches: Ints  # each link together with the one `STRETCH_M` further on, hashed to below `STRETCHES`
     measures: Floats  # [routes, MEASURES]
 
 
@@ -40,8 +42,9 @@ def _measure(
     targets: Ints,
     turn: Ints,
     angle: Floats,
-) -> tuple[Floats, Ints, Floats]:
-    share, moves = np.ones(len(links), np.float32), np.empty(len(links), np.int32)
+) -> tuple[Floats, Ints, Ints, Floats]:
+    share = np.ones(len(links), np.float32)
+    moves, stretches = np.empty(len(links), np.int32), np.empty(len(links), np.int32)
     measures = np.zeros((len(offsets) - 1, MEASURES), np.float32)
     visited = np.full(1024, -1, np.int64)  # a hash table of route and link; a collision only forgets a visit
     for route, row in enumerate(measures):
@@ -58,8 +61,13 @@ def _measure(
             moves[at] = find_move(exits, targets, links[at], links[at + 1])
         moves[last] = -1
         east, north, placed, crow, reach = 0.0, 0.0, False, 0.0, 0.0
+        ahead, between_m = first, 0.0
         for at in range(first, last + 1):
             link, move = links[at], moves[at]
+            while ahead < last and (between_m < STRETCH_M or ahead == at):
+                ahead, between_m = ahead + 1, between_m + length_m[links[ahead]]
+            stretches[at] = (link * 1_000_003 + links[ahead] * 2_654_435_761 >> 3) & (STRETCHES - 1)
+            between_m -= length_m[link]
             row[LENGTH_M] += share[at] * length_m[link]
             if move >= 0:
                 row[turn[move]] += 1
@@ -81,4 +89,4 @@ def _measure(
             row[REVISITS] += visited[link & 1023] == visit
             visited[link & 1023] = visit
         row[CROW_M], row[REACH_M] = np.sqrt(crow), np.sqrt(reach)
-    return share, moves, measures
+    return share, moves, stretches, measures

@@ -10,11 +10,12 @@ from model_core.course import Course, batch_for
 from model_core.descent import descend
 from model_core.history import Segment, latest, replay_order, trip_count
 from model_core.models.base import Model
-from model_core.models.layers import Vocabulary
+from model_core.models.layers import Table, Vocabulary
 from model_core.models.weights import clone, fork, new_model
 
 DISTILLATION = 0.5
-NIGHTLY_PACE, HOURLY_PACE = 0.3, 0.1  # of the first training's
+HOURLY_PACE, NIGHTLY_PACE = 0.1, 0.6  # of the first training's, given plenty of trips
+FORGETTING = 0.5
 
 
 def initial(course: Course, kind: str, withheld: Sequence[Segment] = ()) -> Model:
@@ -41,8 +42,14 @@ def nightly(course: Course, last_night: Model, distillation: float = DISTILLATIO
     """§3.4.2 and §3.5.1: replay the window, the coming weekday last, held close to last night's model."""
     passes = replay_order(course.segments, course.calendar.day(course.time), course.settings.replay_days)
     model = _admitting(clone(last_night), course, passes[0] + passes[1])
+    trips = sum(map(trip_count, passes))
+    pace = NIGHTLY_PACE * min(1, trips / 150_000) ** 0.5
+    # Each trip is replayed night after night, so tables that forgot nothing would come to know it by heart.
+    for table in model.modules():
+        if isinstance(table, Table):
+            table.weight.data *= 1 - FORGETTING * pace * table.step
     lessons = course.replay(passes, last_day(course))
-    descend(model, model, lessons, sum(map(trip_count, passes)), NIGHTLY_PACE, course.tick, last_night, distillation)
+    descend(model, model, lessons, trips, pace, course.tick, last_night, distillation)
     return model
 
 

@@ -65,7 +65,8 @@ class RouteBatch:
     labels: Ints  # [routes, LABELS]
     offsets: Tensor  # [routes + 1]
     share: Tensor  # [links of all routes]
-    moves: Tensor  # [links of all routes] the line graph's move out of each, plus one; 0 for none
+    moves: Tensor  # [links of all routes] the line graph's move out of each, or -1
+    stretches: Tensor  # [links of all routes]
     cells: Tensor  # [routes, 4] the block and the area of the origin, then of the destination; each below `END_CELLS`
     overhead_s: Tensor  # [routes, 1]
     habit: Tensor  # [routes, 1] the driver's usual slowdown
@@ -78,7 +79,16 @@ class RouteBatch:
         features = _route_features(
             routes.links, ends, routes.numbers, shape.measures, inputs, week_slots, where.attributes, CLOCK
         )
-        arrays = routes.offsets, shape.share, shape.moves + 1, cells, inputs[:, :1], inputs[:, 1:2], features
+        arrays = (
+            routes.offsets,
+            shape.share,
+            shape.moves,
+            shape.stretches,
+            cells,
+            inputs[:, :1],
+            inputs[:, 1:2],
+            features,
+        )
         return cls(routes.labels, *map(torch.from_numpy, arrays))
 
 

@@ -58,7 +58,7 @@ class Dagrn(Model):
         super().__init__(network, random)
         recipe = self.recipe
         width, wide, route_features = recipe.width, 2 * recipe.width, len(recipe.route_columns) + 1
-        self.turns = functional.pad(torch.from_numpy(line_graph(network).turn).int(), (1, 0), value=TURNS)
+        self.turns = functional.pad(torch.from_numpy(line_graph(network).turn).int(), (0, 1), value=TURNS)
         self.graph = GraphNetwork(network, recipe.graph_width, recipe.graph_steps, recipe.id_step, random)
         self.deep = Dense(recipe.graph_width + len(recipe.link_columns), width, random)
         self.labels = Vocabulary(wide, step=0.1)

@@ -5,8 +5,6 @@ import torch
 from torch import Tensor, nn
 
 from model_core.arrays import Ints
-from model_core.line_graph import line_graph
-from model_core.network import Network
 
 
 class Dense(nn.Module):
@@ -39,26 +37,10 @@ class Table(nn.Module):
 
     def keys_of(self, rows: Tensor) -> Ints:
         """Names for the rows that stay true when the table grows."""
-        return rows.numpy()
+        return rows.int().numpy()
 
     def write(self, keys: Ints, values: Tensor) -> None:
         self.weight.data[torch.from_numpy(keys)] = values
-
-
-class MoveTable(Table):
-    """A row for each move of the line graph, after one for no move."""
-
-    def __init__(self, network: Network, width: int, step: float) -> None:
-        self.graph = line_graph(network)
-        super().__init__(len(self.graph) + 1, width, step)
-
-    def keys_of(self, rows: Tensor) -> Ints:
-        return np.stack([np.append(0, links)[rows.numpy()] for links in (self.graph.source, self.graph.target)])
-
-    def write(self, keys: Ints, values: Tensor) -> None:
-        moves = self.graph.find(*keys.astype(np.int32))
-        kept = (moves >= 0) | (keys[0] == 0)
-        super().write(np.where(keys[0] == 0, 0, moves + 1)[kept], values[torch.from_numpy(kept)])
 
 
 class Vocabulary(Table):

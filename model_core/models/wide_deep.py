@@ -6,18 +6,19 @@ from torch.nn import functional
 
 from model_core.models.base import Model, corrected, sum_along
 from model_core.models.batch import END_CELLS, LINK_FEATURES, ROUTE_FEATURES, LinkBatch, RouteBatch
-from model_core.models.layers import Dense, MoveTable, Table, Vocabulary, dropout
+from model_core.models.layers import Dense, Table, Vocabulary, dropout
 from model_core.network import Network
 from model_core.places import CELLS, places
 from model_core.records import LABELS
+from model_core.route_shape import STRETCHES
 
-IDS, HIDDEN, TRAITS, HEAD = 4, 24, 6, 48  # widths
+IDS, HIDDEN, TRAITS, HEAD = 4, 32, 6, 64  # widths
 DROPOUT = 0.2
 
-WIDE = (len(LABELS) + 4) * IDS + 1
-# The first number of each embedding also acts without the head: a label's as a factor, the others' as seconds.
+WIDE = (len(LABELS) + 4) * IDS
+# The first number of each embedding also acts without the head: a label's as a factor, a place's as seconds.
 _DIRECT = torch.zeros(WIDE, 2)
-_DIRECT[: len(LABELS) * IDS : IDS, 0], _DIRECT[len(LABELS) * IDS :: IDS, 1], _DIRECT[-1, 1] = 0.1, 30, 10
+_DIRECT[: len(LABELS) * IDS : IDS, 0], _DIRECT[len(LABELS) * IDS :: IDS, 1] = 0.1, 30
 # From the logarithms of the link-time sum and of the corrected one, to the route's size and its correction.
 _SCALE, _CENTRE = torch.tensor([[0, -5], [1.5, 5]]), torch.tensor([-9.0, 0])
 
@@ -40,16 +41,20 @@ class Deep(nn.Module):
 
 
 class Wide(nn.Module):
-    """The route as a whole: driver, vehicle and weather, origin and destination, and the turns that it takes."""
+    """The route as a whole: driver, vehicle and weather, origin and destination, and the stretches that it drives."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.labels, self.cells = Vocabulary(IDS, step=0.3), Table(END_CELLS, IDS, step=0.05)
-        self.turns = MoveTable(network, 1, step=0.6)
+        # How long a link takes depends on where one is heading, through turns, lanes and the timing of lights.
+        self.stretches = Table(STRETCHES, 1, step=0.7)
 
-    def forward(self, routes: RouteBatch) -> Tensor:  # [routes, WIDE]
-        ids = torch.cat([self.labels(self.labels.rows(routes.labels)), self.cells(routes.cells)], 1)
-        return torch.cat([ids.flatten(1), sum_along(self.turns.weight, routes.moves, routes, sparse=True)], 1)
+    def forward(self, routes: RouteBatch) -> tuple[Tensor, Tensor, Tensor]:
+        """What the head sees, [routes, WIDE]; the logarithm of a factor, and seconds to add, each [routes, 1]."""
+        ids = torch.cat([self.labels(self.labels.rows(routes.labels)), self.cells(routes.cells)], 1).flatten(1)
+        factor, added_s = (ids @ _DIRECT).split_with_sizes([1, 1], 1)
+        stretches = sum_along(self.stretches.weight, routes.stretches, routes, sparse=True)
+        return ids, factor + routes.habit, added_s.add(stretches, alpha=10)
 
 
 class WideDeep(Model):
@@ -57,7 +62,7 @@ class WideDeep(Model):
 
     def __init__(self, network: Network, random: torch.Generator) -> None:
         super().__init__(network, random)
-        self.deep, self.wide = Deep(network, random), Wide(network)
+        self.deep, self.wide = Deep(network, random), Wide()
         self.first = Dense(ROUTE_FEATURES + WIDE + 2 + TRAITS, HEAD, random, gain=0.8)
         self.second = Dense(HEAD, HEAD // 2, random)
         self.output = Dense(HEAD // 2, 3, random, gain=0)
@@ -69,9 +74,8 @@ class WideDeep(Model):
     def combine(self, table: Tensor, rows: Tensor, routes: RouteBatch) -> Tensor:
         seconds, traits = sum_along(table, rows, routes).split_with_sizes([2, TRAITS], 1)
         seconds = seconds + routes.overhead_s  # the link-time sum, and as the deep module corrects it
-        wide, logs, link_sum_s = self.wide(routes), seconds.log(), seconds[:, :1]
+        (wide, factor, added_s), logs, link_sum_s = self.wide(routes), seconds.log(), seconds[:, :1]
         seen = torch.cat([routes.features, wide, torch.addmm(_CENTRE, logs, _SCALE), traits / link_sum_s], 1)
         hidden = functional.silu(self.first(seen))
         hidden = functional.silu(self.second(dropout(hidden, DROPOUT, self.random) if self.training else hidden))
-        factor, added_s = (wide @ _DIRECT).split_with_sizes([1, 1], 1)
-        return corrected(torch.addcdiv(logs[:, 1:] + factor + routes.habit, added_s, link_sum_s), self.output(hidden))
+        return corrected(torch.addcdiv(logs[:, 1:] + factor, added_s, link_sum_s), self.output(hidden))
