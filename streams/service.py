@@ -47,8 +47,11 @@ async def learn_from_kafka(
     async def metrics(_: bytes) -> Response:
         return 200, CONTENT_TYPE_LATEST, generate_latest(registry)
 
+    async def eta(_: bytes) -> Response:
+        return error_response(404, "a learner with brokers answers no queries: ask a worker, started by `dseta serve`")
+
     about = About(cluster.city, fault, lambda: sum(source.lag().values()))
-    app = _app(learner, board, about, App({("GET", "/metrics"): metrics}, registry), http)
+    app = _app(learner, board, about, App({("GET", "/metrics"): metrics, ("POST", "/v1/eta"): eta}, registry), http)
     await _run(learner, agents, serve(app, http), source.watch(), source.run(), lease.keep())
 
 

@@ -11,15 +11,11 @@ WINDOW_TRIPS = 2000
 DRIFT_TRIPS = 100  # to each value that the detector sees
 
 
-def _rolling() -> utils.Rolling:  # type: ignore[type-arg]
-    return utils.Rolling(stats.Mean, WINDOW_TRIPS)
-
-
 class LiveError:
     """Means over the latest trips, each against the version that was live when it left."""
 
     def __init__(self) -> None:
-        self._means: dict[str, utils.Rolling] = {}  # type: ignore[type-arg]
+        self._means: dict[str, utils.Rolling[stats.Mean]] = {}
         # Errors swing with the hour of the day, so only a rise that is large or that lasts is drift.
         self._detector = drift.PageHinkley(min_instances=10, delta=0.04, threshold=0.3, alpha=1, mode="up")
         self._unseen: list[float] = []
@@ -27,7 +23,7 @@ class LiveError:
 
     def means(self) -> dict[str, float]:
         """mae_s, mape, coverage and link_sum_mae_s; in shadow mode, baseline_mae_s and baseline_difference_s too."""
-        return {name: mean.get() for name, mean in list(self._means.items())}
+        return {name: mean.obj.get() for name, mean in list(self._means.items())}
 
     def add(self, scored: pl.DataFrame) -> bool:
         """True if the error has drifted upwards."""
@@ -45,7 +41,7 @@ class LiveError:
         }.items():
             for value in values[~np.isnan(values)][-WINDOW_TRIPS:].tolist():
                 if name not in self._means:
-                    self._means[name] = _rolling()
+                    self._means[name] = utils.Rolling(stats.Mean, WINDOW_TRIPS)
                 self._means[name].update(value)
 
         self._unseen += np.minimum(abs(np.log(eta / actual)), 1).tolist()

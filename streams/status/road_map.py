@@ -1,4 +1,4 @@
-"""The map of congestion, which costs the same for a city of any size."""
+"""The map of congestion, which stays light for a city of any size."""
 
 from functools import lru_cache
 
@@ -10,7 +10,7 @@ from model_core.inputs import link_seconds
 from model_core.network import Network
 from model_core.snapshot import Snapshot
 
-CELLS = 150  # along the longer side; a city with more links than cells shows the fastest road in each
+CELLS = 250  # along the longer side; a city with more links than cells shows the fastest road in each
 SIDE = 4000  # the drawing's units along that side
 NIGHT = DAY_SLOTS + DAY_SLOTS // 8  # Tuesday at 03:00
 

@@ -83,7 +83,7 @@ function showChart({ errors }) {
     make("text", `${count(seconds)} s`, { x: 38, y: y(seconds) + 4, "text-anchor": "end" }),
   ]);
   const times = [[first, "start"], [(first + last) / 2, "middle"], [last, "end"]].map(([time, anchor]) =>
-    make("text", moment(time, {}), { x: x(time), y: 204, "text-anchor": anchor }));
+    make("text", moment(time), { x: x(time), y: 204, "text-anchor": anchor }));
   const lines = names.map((name) => {
     const points = errors.filter((sample) => name in sample).map((sample) => `${x(sample.time)},${y(sample[name])}`);
     return make("polyline", [], { class: name, points: points.join(" ") });
@@ -110,7 +110,7 @@ function showMap({ delays_pct: delays }) {
   const span = Math.max(right - left, bottom - top, 1), scale = (0.96 * side) / span;
   pen.setTransform(scale, 0, 0, scale, (side - scale * (left + right)) / 2, (side - scale * (top + bottom)) / 2);
   pen.lineCap = pen.lineJoin = "round";
-  pen.lineWidth = span * Math.min(Math.max(0.17 / Math.sqrt(delays.length), delays.length < links / 2 ? 0.005 : 0.0016), 0.008);
+  pen.lineWidth = span * Math.min(Math.max(0.17 / Math.sqrt(delays.length), delays.length < links / 2 ? 0.003 : 0.0016), 0.008);
   for (const link of [...delays.keys()].sort((a, b) => delays[a] - delays[b])) {
     const line = points.slice(8 * link, 8 * link + 8), [east, south] = [line[6] - line[0], line[7] - line[1]];
     const aside = (0.6 * pen.lineWidth) / (Math.hypot(east, south) || 1); // a street's two directions lie side by side

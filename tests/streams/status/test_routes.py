@@ -33,7 +33,7 @@ def test_beyond_loopback_rejects_are_told_only_behind_a_token(tmp_path, http, to
 
 
 def test_a_large_city_is_drawn_with_its_fastest_roads_at_a_bounded_cost():
-    count = 3 * CELLS**2
+    count = 2 * CELLS**2
     starts = np.random.default_rng(0).random((count, 1, 2)) / 10 + 10
     lines = shapely.to_wkb(shapely.linestrings(np.concatenate([starts, starts + 0.001], axis=1))).tolist()
     numbers = np.arange(count)
