@@ -1,18 +1,21 @@
 """What one round of training works from: the stored days up to its time, served as batches."""
 
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, is_dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 import torch
 
+from model_core import team
 from model_core.arrays import Floats, Ints
 from model_core.calendar import Calendar
 from model_core.descent import Lesson
 from model_core.history import History, Segment, buffers, latest, trip_count
 from model_core.inputs import Inputs
+from model_core.models.base import Model
 from model_core.models.batch import batches_of
 from model_core.network import Network
 from model_core.records import LABELS, label_key
@@ -32,6 +35,9 @@ class Course:
     time: float
     settings: LearningSettings
     tick: Callable[[], None] = field(default=lambda: None)  # called often; raises to stop the training
+    device: str = "cpu"
+    # Trains a first wide-deep model, or tonight's from last night's, in other processes.
+    delegate: Callable[["Course", Model | None], Model] | None = None
 
     def random(self) -> np.random.Generator:
         """Seeded by the time alone, so that a round is the same live and replayed."""
@@ -68,12 +74,24 @@ class Course:
     def lessons(self, trips: pl.DataFrame, batch_trips: int, random: np.random.Generator) -> Iterator[Lesson]:
         if trips.is_empty():
             return
+        batches = np.array_split(random.permutation(len(trips)), -(-len(trips) // batch_trips))
+        yield from self.batched(trips, batches, random)
+
+    def batched(
+        self, trips: pl.DataFrame, batches: Iterable[Ints], random: np.random.Generator, counting: Floats | float = 1.0
+    ) -> Iterator[Lesson]:
+        """A lesson for each batch of rows. `counting` is a factor on each trip's weight."""
         inputs, duration_s = Inputs.of(trips), trips["duration_s"].to_numpy()
-        weight = trip_weights(trips["link_sum_s"].to_numpy())
-        for rows in np.array_split(random.permutation(len(trips)), -(-len(trips) // batch_trips)):
-            batch = inputs.take(rows).without_live(random.random(len(rows)) < BLIND)
-            tensors = map(torch.from_numpy, (duration_s[rows], weight[rows]))
-            yield Lesson(*batches_of(self.network, self.calendar, batch), *tensors)
+        # Halfway between minding relative errors and minding seconds.
+        weight = (counting * np.sqrt(trips["link_sum_s"].to_numpy() / 500)).astype(np.float32)
+        for batch in batches:
+            self.tick()
+            rows, blind = map(team.own_share, (batch, random.random(len(batch)) < BLIND))
+            links, routes = batches_of(self.network, self.calendar, inputs.take(rows).without_live(blind))
+            lesson = Lesson(
+                links, routes, torch.from_numpy(duration_s[rows]), torch.from_numpy(weight[rows]), len(batch)
+            )
+            yield lesson if self.device == "cpu" else _moved(lesson, self.device)
 
 
 def held_out(trips: pl.DataFrame) -> pl.Series:
@@ -87,6 +105,7 @@ def batch_for(trips: int) -> int:
     return int(np.clip(trips**0.5, 32, 1024))
 
 
-def trip_weights(link_sum_s: Floats) -> Floats:
-    """Halfway between minding relative errors and minding seconds."""
-    return np.asarray(np.sqrt(link_sum_s / np.float32(500)))
+def _moved(value: Any, device: str) -> Any:
+    if is_dataclass(value):
+        return type(value)(*(_moved(part, device) for part in vars(value).values()))
+    return value.to(device) if isinstance(value, torch.Tensor) else value

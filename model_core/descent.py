@@ -1,14 +1,13 @@
 """Gradient descent, as all three stages of training use it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model_core.arrays import Floats, Ints, kernel
+from model_core import team
 from model_core.calibration import TAIL
 from model_core.models.base import Model
 from model_core.models.batch import LinkBatch, RouteBatch
@@ -26,6 +25,7 @@ class Lesson:
     routes: RouteBatch
     duration_s: Tensor
     weight: Tensor  # of each trip; about 1
+    batch_trips: int  # those that other processes take included
 
 
 def huber(guess: Tensor, target: Tensor) -> Tensor:
@@ -51,32 +51,33 @@ def loss_of(model: Model, lesson: Lesson, teacher: Model | None, distillation: f
     return (lesson.weight * loss + interval_loss(output, target)).sum()
 
 
-class RowAdagrad:
-    """Adagrad with one number of state a row, touching only the rows in the batch.
+class Optimiser:
+    """AdamW for the dense weights. For tables, Adagrad with one number of state a row, on only the rows in the batch.
 
-    The state starts well above zero, so a rare id moves little: that is what keeps a large table from overfitting.
+    That state starts well above zero, so a rare id moves little: that is what keeps a large table from overfitting.
     """
 
-    def __init__(self, table: Table) -> None:
-        self.table, self.squares = table, np.full(len(table.weight), FIRST_SQUARES, np.float32)
+    def __init__(self, part: nn.Module, weight_decay: float = WEIGHT_DECAY) -> None:
+        self._tables = [module for module in part.modules() if isinstance(module, Table)]
+        self._squares = [table.weight.new_full((len(table.weight),), FIRST_SQUARES) for table in self._tables]
+        self._dense = [each for each in part.parameters() if all(each is not table.weight for table in self._tables)]
+        self._adam = torch.optim.AdamW(self._dense, weight_decay=weight_decay, fused=True)
 
-    def step(self, pace: float) -> None:
-        if (gradient := self.table.weight.grad) is not None:
-            rows, values = gradient._indices()[0], gradient._values()
-            weight, step = self.table.weight.detach().numpy(), pace * self.table.step
-            _adagrad(weight, self.squares, rows.numpy(), values.contiguous().numpy(), step)
-
-
-@kernel
-def _adagrad(weight: Floats, squares: Floats, rows: Ints, gradient: Floats, step: float) -> None:
-    width = weight.shape[1]
-    for i, row in enumerate(rows):
-        for column in range(width):
-            squares[row] += gradient[i, column] ** 2 / width
-    for i, row in enumerate(rows):
-        scale = step / np.sqrt(squares[row])
-        for column in range(width):
-            weight[row, column] -= scale * gradient[i, column]
+    def step(self, loss: Tensor, learning_rate: float, pace: float) -> None:
+        """`pace` scales both the learning rate and the tables' own steps."""
+        gradients = torch.autograd.grad(loss, [*(table.weight for table in self._tables), *self._dense])
+        sparse, dense = gradients[: len(self._tables)], list(gradients[len(self._tables) :])
+        touched = team.pooled(dense, [(gradient._indices()[0], gradient._values()) for gradient in sparse])
+        for table, squares, (rows, values) in zip(self._tables, self._squares, touched, strict=True):
+            squares.index_add_(0, rows, torch.linalg.vecdot(values, values), alpha=1 / values.shape[1])
+            change = values * squares.index_select(0, rows).rsqrt_().mul_(-pace * table.step)[:, None]
+            for column, part in zip(table.weight.data.unbind(1), change.unbind(1), strict=True):
+                column.index_add_(0, rows, part)  # many times faster than adding such short rows
+        for weight, gradient in zip(self._dense, dense, strict=True):
+            weight.grad = gradient
+        self._adam.param_groups[0]["lr"] = learning_rate * pace
+        self._adam.step()
+        self._adam.zero_grad()
 
 
 def descend(
@@ -85,26 +86,15 @@ def descend(
     lessons: Iterable[Lesson],
     trips: int,
     pace: float,
-    tick: Callable[[], None],
     teacher: Model | None = None,
     distillation: float = 0,
 ) -> None:
     """Move `part` of the model, and nothing else. Steps shrink to nothing over `trips`, which averages their noise."""
-    tables = [RowAdagrad(module) for module in part.modules() if isinstance(module, Table)]
-    sparse = {id(table.table.weight) for table in tables}
-    dense = [parameter for parameter in part.parameters() if id(parameter) not in sparse]
-    adam = torch.optim.AdamW(dense, weight_decay=WEIGHT_DECAY, fused=True)
-    part.train()
-    seen = 0
+    optimiser, seen = Optimiser(part.train()), 0
     for lesson in lessons:
-        tick()
         step = pace * (1 - seen / trips)
-        seen += len(lesson.duration_s)
+        seen += lesson.batch_trips
         step *= min(1, seen / (0.05 * trips))  # Adam's first steps are blind
-        loss_of(model, lesson, teacher, distillation).backward(inputs=list(part.parameters()))
-        adam.param_groups[0]["lr"] = LEARNING_RATE * min(1, len(lesson.duration_s) / AT_BATCH) * step
-        adam.step()
-        for table in tables:
-            table.step(step)
-        part.zero_grad()
+        learning_rate = LEARNING_RATE * min(1, lesson.batch_trips / AT_BATCH)
+        optimiser.step(loss_of(model, lesson, teacher, distillation), learning_rate, step)
     part.eval()

@@ -9,6 +9,7 @@ from model_core.cross_fit import cross_fit, fit_profile
 from model_core.history import trip_count
 from model_core.messages import Verdict
 from model_core.models.base import LinkSum, Model
+from model_core.models.wide_deep import WideDeep
 from model_core.profile import Profile
 from model_core.release import Release, version_of
 from model_core.settings import AUTO, LearningSettings
@@ -65,12 +66,17 @@ def _nightly(course: Course, live: Release) -> Outcome:
     # A store that began with another's model has too little, in its first week, to better that one's profile.
     young = len({segment.day for segment in course.segments}) < 7 and trips < last.profile.trips[0]
     profile = last.profile if young else _profile(course)
-    model: Model = last.model if isinstance(last.model, LinkSum) or not trips else stages.nightly(course, last.model)
+    model: Model = last.model if isinstance(last.model, LinkSum) or not trips else _tonight(course, last.model)
     fault = guard.not_finite(model, profile) or (
         None if model is last.model else nightly_fault(course, model, last.model)
     )
     release = Release(version_of("nightly", course.time), course.time, profile, model, last.grown_on)
     return _judged("nightly", release, trips, fault)
+
+
+def _tonight(course: Course, last_night: Model) -> Model:
+    train = course.delegate if course.delegate and isinstance(last_night, WideDeep) else stages.nightly
+    return train(course, last_night)
 
 
 def hourly_fault(course: Course, model: Model, last: Model) -> str | None:

@@ -38,7 +38,7 @@ def first_model(course: Course, kind: str) -> Model:
     """One that has not learned from the trips of `course.exam(EXAM_TRIPS)`."""
     recent = latest(course.segments, EXAM_TRIPS)
     if kind == WideDeep.kind:
-        return stages.initial(course, kind, recent)
+        return course.delegate(course, None) if course.delegate else stages.initial(course, kind, recent)
     model = new_model(kind, course.network, seed=int(course.time))
     return thin_training.train(model, course, course.trips(recent)) if isinstance(model, Dagrn) else model
 
@@ -63,5 +63,5 @@ def revise(course: Course, model: Model) -> Model:
     """Once a model has been judged, a gentle pass over all the recent trips teaches it the held-out ones too."""
     if not isinstance(model, LinkSum):
         recent = latest(course.segments, EXAM_TRIPS)
-        descend(model, model, course.replay([recent]), trip_count(recent), REVISION_PACE, course.tick)
+        descend(model, model, course.replay([recent]), trip_count(recent), REVISION_PACE)
     return model

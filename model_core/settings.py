@@ -24,3 +24,4 @@ class LearningSettings(Section):
     holidays: tuple[date, ...] = ()  # further holidays
     probe_vehicle_types: tuple[str, ...] | None = None  # whose link times count as traffic; by default, all
     threads: int = Field(1, ge=1)  # for training
+    trainer: tuple[str, ...] = ()  # a command that runs `dseta train`, for first and nightly training

@@ -22,8 +22,8 @@ def initial(course: Course, kind: str, withheld: Sequence[Segment] = ()) -> Mode
     """From nothing, on all the stored days. The fewer the trips, the more passes."""
     model = _admitting(new_model(kind, course.network, seed=int(course.time)), course, course.segments)
     passes = [course.segments] * min(math.ceil(600 / trip_count(course.segments) ** 0.5), 6)
-    descend(model, model, course.replay(passes, withheld), sum(map(trip_count, passes)), 1, course.tick)
-    return model
+    descend(model.to(course.device), model, course.replay(passes, withheld), sum(map(trip_count, passes)), 1)
+    return model.cpu()
 
 
 def hourly(course: Course, last: Model, isolated: bool = True) -> Model | None:
@@ -34,7 +34,7 @@ def hourly(course: Course, last: Model, isolated: bool = True) -> Model | None:
     model = fork(last) if isolated else clone(last)
     lessons = course.lessons(trips, batch_for(len(trips)), course.random())
     pace = HOURLY_PACE * min(1, len(trips) / 128)  # a handful of trips is mostly noise
-    descend(model, model.deep if isolated else model, lessons, len(trips), pace, course.tick)
+    descend(model, model.deep if isolated else model, lessons, len(trips), pace)
     return model
 
 
@@ -49,8 +49,8 @@ def nightly(course: Course, last_night: Model, distillation: float = DISTILLATIO
         if isinstance(table, Table):
             table.weight.data *= 1 - FORGETTING * pace * table.step
     lessons = course.replay(passes, last_day(course))
-    descend(model, model, lessons, trips, pace, course.tick, last_night, distillation)
-    return model
+    descend(model.to(course.device), model, lessons, trips, pace, last_night.to(course.device), distillation)
+    return model.cpu()
 
 
 def last_hour(course: Course) -> pl.DataFrame:

@@ -9,12 +9,11 @@ from torch import Tensor
 
 from model_core.arrays import Floats, Ints
 from model_core.calendar import DAY_SLOTS
-from model_core.course import BLIND, Course, held_out, trip_weights
-from model_core.descent import Lesson, RowAdagrad, interval_loss
+from model_core.course import Course, held_out
+from model_core.descent import Lesson, Optimiser, interval_loss
 from model_core.inputs import Inputs
-from model_core.models.batch import batches_of
 from model_core.models.dagrn import Dagrn
-from model_core.models.layers import Table
+from model_core.records import Routes
 from model_core.route_shape import LENGTH_M, shape_of
 
 BATCH_TRIPS = 32
@@ -23,55 +22,43 @@ CUT, CUTS = 0.3, 2  # a plateau cuts the learning rate by this factor, and train
 PEAK_HOURS = (7, 8, 17, 18)
 
 
-def strata_of(course: Course, inputs: Inputs, duration_s: Floats) -> Ints:
+def strata_of(course: Course, routes: Routes, duration_s: Floats) -> Ints:
     """§2.1.2: whether each trip left at a peak hour, is among the longest third, and is among the slowest tenth."""
-    day, slot = np.divmod(course.calendar.week_slots(inputs.routes.depart), DAY_SLOTS)
-    length_m = shape_of(inputs.routes, course.network).measures[:, LENGTH_M]
+    day, slot = np.divmod(course.calendar.week_slots(routes.depart), DAY_SLOTS)
+    length_m = shape_of(routes, course.network).measures[:, LENGTH_M]
     peak = (day < 5) & np.isin(slot * 24 // DAY_SLOTS, PEAK_HOURS)
     long, speed = length_m > np.quantile(length_m, 2 / 3), length_m / duration_s
     return np.asarray(4 * peak + 2 * long + (speed < np.quantile(speed, 0.1)))
 
 
 def train(
-    model: Dagrn, course: Course, trips: pl.DataFrame, stratify: Callable[[Course, Inputs, Floats], Ints] = strata_of
+    model: Dagrn, course: Course, trips: pl.DataFrame, stratify: Callable[[Course, Routes, Floats], Ints] = strata_of
 ) -> Dagrn:
     """On those of `trips` that are not held out. The others say only when progress has stalled."""
     held = held_out(trips)
     taught, exam, random = trips.filter(~held), trips.filter(held), course.random()
-    inputs, duration_s = Inputs.of(taught), taught["duration_s"].to_numpy()
-    copies = expected_copies(stratify(course, inputs, duration_s))
-    # Slow trips are drawn more often, so they count for less each time, or every answer would be too long.
-    weight = (trip_weights(taught["link_sum_s"].to_numpy()) / copies).astype(np.float32)
-    asked, answer = Inputs.of(exam), torch.from_numpy(exam["duration_s"].to_numpy(writable=True))
-
-    model.labels.admit(inputs.routes.labels.ravel())
-    tables = [RowAdagrad(module) for module in model.modules() if isinstance(module, Table)]
-    dense = [each for each in model.parameters() if all(each is not table.table.weight for table in tables)]
-    adam = torch.optim.AdamW(dense, model.recipe.learning_rate, weight_decay=WEIGHT_DECAY, fused=True)
-    plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(adam, factor=CUT, patience=model.recipe.patience)
+    routes, asked = Routes.of(taught), Inputs.of(exam)
+    copies = expected_copies(stratify(course, routes, taught["duration_s"].to_numpy()))
+    model.labels.admit(routes.labels.ravel())
+    optimiser, errors, cuts = Optimiser(model, WEIGHT_DECAY), list[float](), 0
     for _ in range(model.recipe.most_epochs):
-        pace = adam.param_groups[0]["lr"] / model.recipe.learning_rate
-        if round(np.log(pace) / np.log(CUT)) == CUTS:
-            break
+        batches = like_batches(draw(copies, random), np.diff(routes.offsets), random)
         model.train()
-        for rows in like_batches(draw(copies, random), np.diff(inputs.routes.offsets), random):
-            course.tick()
-            batch = batches_of(
-                course.network, course.calendar, inputs.take(rows).without_live(random.random(len(rows)) < BLIND)
-            )
-            _loss(model, Lesson(*batch, *map(torch.from_numpy, (duration_s[rows], weight[rows])))).backward()
-            adam.step()
-            for table in tables:
-                table.step(pace)
-            model.zero_grad()
-        model.eval()
-        plateau.step(log_l1(torch.from_numpy(model.answer(asked, course.calendar)), answer).mean())
+        # Slow trips are drawn more often, so they count for less each time, or every answer would be too long.
+        for lesson in course.batched(taught, batches, random, counting=1 / copies):
+            optimiser.step(_loss(model, lesson), model.recipe.learning_rate, CUT**cuts)
+        output = torch.from_numpy(model.eval().answer(asked, course.calendar))
+        errors.append(float(log_l1(output, exam["duration_s"].to_torch()).mean()))
+        if len(errors) - 1 - np.argmin(errors) > model.recipe.patience:  # a plateau
+            errors, cuts = [min(errors)], cuts + 1
+        if cuts == CUTS:
+            break
     return model
 
 
 def log_l1(output: Tensor, duration_s: Tensor) -> Tensor:
     """Equation 8."""
-    return (torch.nn.functional.softplus(output[..., 0]) - duration_s.log1p()).abs()
+    return (torch.nn.functional.softplus(output[:, 0]) - duration_s.log1p()).abs()
 
 
 def expected_copies(strata: Ints) -> Floats:

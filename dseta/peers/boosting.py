@@ -31,12 +31,12 @@ def boost_nightly(trips: pl.DataFrame, table: pl.DataFrame, test_from: float, ca
                 weight=weights[:known] / weights[:known].mean(),
                 categorical_feature=[table.get_column_index(name) for name in CATEGORIES],
             )
-            model = lightgbm.train(_parameters(known), data, ROUNDS)
+            model = lightgbm.train(parameters(known), data, ROUNDS)
             predicted[days == day] = model.predict(inputs[tested[days == day]], num_threads=1)
     return predicted
 
 
-def _parameters(trips: int) -> dict[str, object]:
+def parameters(trips: int) -> dict[str, object]:
     """Chosen on San Francisco's and Porto's validation days. Trees and steps grow with the data."""
     return {
         "objective": "huber",  # so narrow that it is as accurate as L1, in 60% of the time

@@ -22,6 +22,12 @@ def slowdown(trips: pl.DataFrame) -> Floats:
 
 def features(trips: pl.DataFrame, network: Network, calendar: Calendar) -> pl.DataFrame:
     """A row per trip, with NaN for what is not known."""
+    table = known_at_departure(trips, network, calendar)
+    return table.hstack(_recent_errors(trips, table).cast(pl.Float32))
+
+
+def known_at_departure(trips: pl.DataFrame, network: Network, calendar: Calendar) -> pl.DataFrame:
+    """The features that need no other trip."""
     routes = pl.concat([_of_routes(part, network) for part in trips.iter_slices(CHUNK_TRIPS)])
     kind, slot = np.divmod(calendar.week_slots(trips["depart"].to_numpy(writable=True)), DAY_SLOTS)
     context = trips.select(
@@ -37,9 +43,7 @@ def features(trips: pl.DataFrame, network: Network, calendar: Calendar) -> pl.Da
         weekday=np.where(kind == HOLIDAY, 6, kind),
         holiday=kind == HOLIDAY,
     )
-    return (
-        pl.concat([routes, context, _recent_errors(trips, routes)], how="horizontal").cast(pl.Float32).fill_null(np.nan)
-    )
+    return routes.hstack(context).cast(pl.Float32).fill_null(np.nan)
 
 
 def _codes(trips: pl.DataFrame, name: str) -> pl.Series:

@@ -68,7 +68,9 @@ class LinkSum(Model):
 
 def corrected(log_s: Tensor, correction: Tensor) -> Tensor:
     """A model's output, from a first guess at each route's logarithm, [routes, 1], and a correction, [routes, 3]."""
-    return torch.addcmul(torch.constant_pad_nd(log_s, (0, 2), math.log(USUAL_SPREAD)), correction, _REACH)
+    return torch.addcmul(
+        torch.constant_pad_nd(log_s, (0, 2), math.log(USUAL_SPREAD)), correction, _REACH.to(log_s.device)
+    )
 
 
 def sum_along(table: Tensor, rows: Tensor, routes: RouteBatch, sparse: bool = False) -> Tensor:

@@ -21,7 +21,7 @@ class Dense(nn.Module):
 
 def dropout(x: Tensor, share: float, random: torch.Generator) -> Tensor:
     """torch's own draws on a generator that all threads share, so it would not repeat."""
-    return x * (torch.rand(x.shape, generator=random) >= share) / (1 - share)
+    return x * (torch.rand(x.shape, generator=random) >= share).to(x.device) / (1 - share)
 
 
 class Table(nn.Module):
@@ -52,7 +52,7 @@ class Vocabulary(Table):
 
     def rows(self, keys: Ints) -> Tensor:
         at = self.keys.searchsorted(keys, "right") - 1
-        return torch.from_numpy(at * (self.keys[at] == keys))
+        return torch.as_tensor(at * (self.keys[at] == keys), device=self.weight.device)
 
     def admit(self, keys: Ints) -> None:
         old, self.keys = self.keys, np.union1d(self.keys, keys)

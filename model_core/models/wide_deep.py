@@ -19,8 +19,6 @@ WIDE = (len(LABELS) + 4) * IDS
 # The first number of each embedding also acts without the head: a label's as a factor, a place's as seconds.
 _DIRECT = torch.zeros(WIDE, 2)
 _DIRECT[: len(LABELS) * IDS : IDS, 0], _DIRECT[len(LABELS) * IDS :: IDS, 1] = 0.1, 30
-# From the logarithms of the link-time sum and of the corrected one, to the route's size and its correction.
-_SCALE, _CENTRE = torch.tensor([[0, -5], [1.5, 5]]), torch.tensor([-9.0, 0])
 
 
 class Deep(nn.Module):
@@ -28,7 +26,7 @@ class Deep(nn.Module):
 
     def __init__(self, network: Network, random: torch.Generator) -> None:
         super().__init__()
-        self.areas = torch.from_numpy(places(network).area)
+        self.areas = nn.Buffer(torch.from_numpy(places(network).area))
         self.link, self.area = Table(len(network), IDS, step=0.1), Table(CELLS, IDS, step=0.1)
         self.features, self.ids = Dense(LINK_FEATURES, HIDDEN, random), Dense(IDS, HIDDEN, random)
         self.output = Dense(HIDDEN, 1 + TRAITS, random, gain=0.3)
@@ -48,11 +46,12 @@ class Wide(nn.Module):
         self.labels, self.cells = Vocabulary(IDS, step=0.3), Table(END_CELLS, IDS, step=0.05)
         # How long a link takes depends on where one is heading, through turns, lanes and the timing of lights.
         self.stretches = Table(STRETCHES, 1, step=0.7)
+        self.direct = nn.Buffer(_DIRECT)
 
     def forward(self, routes: RouteBatch) -> tuple[Tensor, Tensor, Tensor]:
         """What the head sees, [routes, WIDE]; the logarithm of a factor, and seconds to add, each [routes, 1]."""
         ids = torch.cat([self.labels(self.labels.rows(routes.labels)), self.cells(routes.cells)], 1).flatten(1)
-        factor, added_s = (ids @ _DIRECT).split_with_sizes([1, 1], 1)
+        factor, added_s = (ids @ self.direct).split_with_sizes([1, 1], 1)
         stretches = sum_along(self.stretches.weight, routes.stretches, routes, sparse=True)
         return ids, factor + routes.habit, added_s.add(stretches, alpha=10)
 
@@ -66,6 +65,8 @@ class WideDeep(Model):
         self.first = Dense(ROUTE_FEATURES + WIDE + 2 + TRAITS, HEAD, random, gain=0.8)
         self.second = Dense(HEAD, HEAD // 2, random)
         self.output = Dense(HEAD // 2, 3, random, gain=0)
+        # From the logarithms of the link-time sum and of the corrected one, to the route's size and its correction.
+        self.scale, self.centre = nn.Buffer(torch.tensor([[0, -5], [1.5, 5]])), nn.Buffer(torch.tensor([-9.0, 0]))
 
     def encode(self, links: LinkBatch) -> Tensor:
         (factor, traits), seconds = self.deep(links), links.seconds[:, None]
@@ -75,7 +76,7 @@ class WideDeep(Model):
         seconds, traits = sum_along(table, rows, routes).split_with_sizes([2, TRAITS], 1)
         seconds = seconds + routes.overhead_s  # the link-time sum, and as the deep module corrects it
         (wide, factor, added_s), logs, link_sum_s = self.wide(routes), seconds.log(), seconds[:, :1]
-        seen = torch.cat([routes.features, wide, torch.addmm(_CENTRE, logs, _SCALE), traits / link_sum_s], 1)
+        seen = torch.cat([routes.features, wide, torch.addmm(self.centre, logs, self.scale), traits / link_sum_s], 1)
         hidden = functional.silu(self.first(seen))
         hidden = functional.silu(self.second(dropout(hidden, DROPOUT, self.random) if self.training else hidden))
         return corrected(torch.addcdiv(logs[:, 1:] + factor, added_s, link_sum_s), self.output(hidden))

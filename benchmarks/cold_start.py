@@ -1,0 +1,163 @@
+"""Few trips: `python -m benchmarks.cold_start [samples] [curve] [ablations]`."""
+
+import sys
+import time
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import polars as pl
+import torch
+from rich.progress import Progress
+
+from benchmarks.real_cities import TEST_FROM, real_city
+from dseta.evaluation.backtest import backtest
+from model_core import selection, thin_training
+from model_core.cross_fit import cross_fit, fit_profile
+from model_core.inputs import Inputs
+from model_core.metrics import mae_s, rmse_s
+from model_core.models.dagrn import Dagrn, PublishedDagrn
+from model_core.records import Events, Routes
+from model_core.settings import LearningSettings
+from replay_store.store import Store
+from streams.engine import Engine
+
+SAMPLES, SAMPLE_TRIPS = 5, 2000
+CURVE = 0, 200, 2000, 8000, 20_000
+KINDS = "link-sum", "dagrn", "wide-deep"
+
+
+def spaced(trips, count, first=0):
+    return trips.gather_every(len(trips) // count, first).head(count)
+
+
+def errors(actual, eta):
+    return mae_s(actual, eta), rmse_s(actual, eta)
+
+
+def show(title, rows):
+    print(title)
+    for name, found in rows.items():
+        print(f"  {name:24}" + "".join(f"{value:9.1f}" for value in np.mean(found, axis=0)), flush=True)
+
+
+def samples():
+    """Backtests on disjoint samples, each tested on its last fifth."""
+    for city in TEST_FROM:
+        (network, zone, trips), rows = real_city(city), {}
+        for first in range(SAMPLES):
+            sample = spaced(trips, SAMPLE_TRIPS, first)
+            start = datetime.fromtimestamp(sample["depart"][SAMPLE_TRIPS * 4 // 5] // 3600 * 3600, zone)
+            given = network, zone, Events(sample.sort("time")), start
+            auto = dagrn = backtest(*given, LearningSettings(), Progress(disable=True), peers=True).result
+            if any(verdict.model != "dagrn" for verdict in auto.verdicts):
+                dagrn = backtest(*given, LearningSettings(model="dagrn"), Progress(disable=True)).result
+            etas = {"auto": auto.trips["eta_s"].to_numpy(), "dagrn": dagrn.trips["eta_s"].to_numpy()}
+            for name, eta in (etas | auto.comparisons).items():
+                rows.setdefault(name, []).append(errors(auto.trips["duration_s"].to_numpy(), eta))
+        show(f"{city}: mean MAE and RMSE of {SAMPLES} samples", rows)
+
+
+@contextmanager
+def history(network, zone, known, tested):
+    """What a first training would be given, and the inputs of trips that are asked about without live traffic."""
+    with TemporaryDirectory() as folder, Store(Path(folder), durable=False) as store:
+        engine = Engine(network, zone, store, LearningSettings(train_from=datetime(2100, 1, 1, tzinfo=zone)))
+        snapshot, end = engine.snapshot(), engine.calendar.hour_after((known["time"].max() or 0) + 300)
+        engine.ingest(Events(known))
+        engine.run_until(end)
+        course = engine.course("initial", end)
+        if len(known):
+            stored = network, course.calendar, store
+            course = replace(course, segments=cross_fit(*stored, course.segments, course.tick))
+            release = replace(snapshot.release, profile=fit_profile(*stored, course.segments))
+            snapshot = replace(snapshot, release=release)
+        yield course, snapshot.inputs(Routes.of(tested))
+
+
+def eta_s(model, course, inputs: Inputs):
+    return np.exp(model.answer(inputs, course.calendar)[:, 0])
+
+
+def curve():
+    """Each size is spread over the days before the test, and nothing is learned from the test set."""
+    network, zone, trips = real_city("san-francisco")
+    start = TEST_FROM["san-francisco"].timestamp()
+    before, tested = trips.filter(pl.col("time") < start), spaced(trips.filter(pl.col("depart") >= start), 10_000)
+    print(f"MAE by trips known\n  {'':8}" + "".join(f"{kind:>11}" for kind in (*KINDS, "auto")))
+    for size in CURVE:
+        with history(network, zone, spaced(before, size) if size else before.clear(), tested) as (course, inputs):
+            models = {kind: selection.first_model(course, kind) for kind in (KINDS if size else KINDS[:1])}
+            chosen = "link-sum"
+            if size >= course.settings.min_trips:
+                tried = {kind: models[kind] for kind in selection.kinds_to_try("auto", size)}
+                chosen = selection.choose(tried, course.exam(selection.EXAM_TRIPS), course.calendar).model.kind
+            found = {
+                kind: mae_s(tested["duration_s"].to_numpy(), eta_s(selection.revise(course, model), course, inputs))
+                for kind, model in models.items()
+            }
+        row = "".join(f"{found.get(kind, np.nan):11.1f}" for kind in (*KINDS, chosen))
+        print(f"  {size:<8}{row} ({chosen})", flush=True)
+
+
+def variants(base):
+    """Table 4 of the paper, and a plain GRU."""
+
+    class NoGraph(base):
+        recipe = replace(base.recipe, graph_steps=0)
+
+    class NoAttention(base):
+        def attend(self, states, last, *_):
+            return last
+
+    class NoFilm(base):
+        def modulate(self, links, *_):
+            return links
+
+    class NoGate(base):
+        def fuse(self, last, attended, _):
+            return (last + attended) / 2
+
+    class PlainGru(NoGraph, NoAttention, NoFilm):
+        pass
+
+    def alike(_, routes, duration_s):
+        return np.zeros(len(routes), int)
+
+    parts = {"whole": base, "no graph": NoGraph, "no attention": NoAttention, "no FiLM": NoFilm, "no gate": NoGate}
+    found = {name: (kind, thin_training.strata_of) for name, kind in parts.items()}
+    return found | {"no stratification": (base, alike), "plain GRU": (PlainGru, alike)}
+
+
+def ablations(count=3):
+    """On the first samples of Porto, without learning during the test."""
+    (network, zone, trips), rows = real_city("porto"), {}
+    tried = variants(Dagrn) | {"as published": (PublishedDagrn, thin_training.strata_of)}
+    for first in range(count):
+        sample = spaced(trips, SAMPLE_TRIPS, first)
+        known, tested = sample[: SAMPLE_TRIPS * 4 // 5], sample[SAMPLE_TRIPS * 4 // 5 :]
+        with history(network, zone, known.filter(pl.col("time") < tested["depart"][0]), tested) as (course, inputs):
+            for name, (kind, stratify) in ({"link-time sum": (None, None)} | tried).items():
+                started, model = time.perf_counter(), selection.first_model(course, "link-sum")
+                if kind:
+                    model = kind(network, torch.Generator().manual_seed(first))
+                    selection.revise(
+                        course, thin_training.train(model, course, course.trips(course.segments), stratify)
+                    )
+                found = errors(tested["duration_s"].to_numpy(), eta_s(model, course, inputs))
+                rows.setdefault(name, []).append((*found, time.perf_counter() - started))
+    show(f"porto: mean MAE, RMSE and seconds of training, of {count} samples", rows)
+
+
+def main():
+    torch.set_num_threads(1)
+    parts = {part.__name__: part for part in (samples, curve, ablations)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,159 @@
+"""`predict` and `predict_batch` against forward passes and LightGBM, on one core: `python -m benchmarks.library [LINKS...]`.
+
+Each contender starts from the same queries, with the user's own link ids, and validates them.
+"""
+
+import sys
+import threading
+import time
+from dataclasses import replace
+from functools import partial
+
+import lightgbm
+import numpy as np
+import polars as pl
+import torch
+
+from benchmarks.cities import SIZES, served_city
+from dseta.evaluation.departures import link_sums
+from dseta.peers import boosting, features
+from model_core.arrays import nest
+from model_core.models.batch import batches_of
+from model_core.queries import parse_queries
+from model_core.records import TRIPS
+from serving.predictor import Predictor
+
+BATCH, UPDATE_EVERY_S = 8192, 10
+
+
+def routes_of(served, queries):
+    return parse_queries(queries, served.snapshot.network, served.snapshot.zone, served.now())[0]
+
+
+def plain(served, queries):
+    """The whole model on each route's own links, with no padding."""
+    return served.snapshot.answer(served.snapshot.inputs(routes_of(served, queries)))
+
+
+@torch.inference_mode()
+def padded(served, queries, size):
+    """The whole model on routes of like length, each padded to the longest of its batch."""
+    snapshot, routes, answers = served.snapshot, routes_of(served, queries), []
+    inputs, counts = snapshot.inputs(routes), np.diff(routes.offsets)
+    for rows in np.array_split(np.argsort(counts), len(routes) // size):
+        links, batch = batches_of(snapshot.network, snapshot.traffic.calendar, inputs.take(rows))
+        answers.append(snapshot.release.model(*pad(links, batch)).numpy())
+    return snapshot.calibration.seconds(np.concatenate(answers))
+
+
+def pad(links, routes):
+    counts = routes.offsets.diff()[:, None]
+    steps = torch.arange(int(counts.max()))
+    at = (routes.offsets[:-1, None] + torch.minimum(steps, counts - 1)).flatten()
+    share, stretches = routes.share[at] * (steps < counts).flatten(), routes.stretches[at]
+    links = type(links)(*(column.index_select(0, at) for column in vars(links).values()))
+    return links, replace(routes, offsets=torch.arange(len(counts) + 1) * len(steps), share=share, stretches=stretches)
+
+
+def boosted(served, trips):
+    """The peer of `--compare`. Its features of recent errors are taken as given, at no cost."""
+    snapshot, calendar = served.snapshot, served.snapshot.traffic.calendar
+
+    def described(queries):
+        routes = routes_of(served, queries)
+        frame = trips[: len(routes)].with_columns(nest("links", routes.links, routes.offsets))
+        return frame.with_columns(**link_sums(snapshot.network, snapshot.inputs(routes)))
+
+    def table(frame):
+        return np.hstack([features.known_at_departure(frame, snapshot.network, calendar).to_numpy(), recent])
+
+    def predict(queries):
+        frame = described(queries)
+        return frame["link_sum_s"].to_numpy() * np.exp(model.predict(table(frame), num_threads=1))
+
+    known = described(trips.select("links").to_arrow())
+    recent = np.zeros((len(trips), 6), np.float32)
+    data = lightgbm.Dataset(table(known), features.slowdown(known))
+    model = lightgbm.train(boosting.parameters(len(known)), data, boosting.ROUNDS)
+    return predict
+
+
+def best_s(contenders, rounds):
+    """In turns, so that a busy moment of the machine does not fall on one alone."""
+    times = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, run in contenders.items():
+            started = time.perf_counter()
+            run()
+            times[name].append(time.perf_counter() - started)
+    return {name: min(each) for name, each in times.items()}
+
+
+def p99_s(predictor, queries, seconds):
+    """Of queries that come at a steady 1,000 a second, so that one that waits holds up the next."""
+    waits, start = [], time.perf_counter()
+    for number in range(int(1000 * seconds)):
+        due = start + number / 1000
+        if (early_s := due - time.perf_counter()) > 0:
+            time.sleep(early_s)
+            due = time.perf_counter()
+        predictor.predict(queries[number % len(queries)])
+        waits.append(time.perf_counter() - due)
+    return np.quantile(waits, 0.99)
+
+
+def measure(links):
+    city, predictor = served_city(links), Predictor()
+    predictor.apply(city.updates[:11])
+    served, trips = predictor.served(), city.trips.sample(BATCH, seed=0, shuffle=True)
+    asked = trips.drop("trip_id", "depart", "duration_s")
+    table, singles = asked.to_arrow(), asked.head(1000).to_dicts()
+    print(f"{links:,} links, {trips['links'].list.len().mean():.0f} a route")
+
+    own = plain(served, table)[:, 0]
+    assert np.allclose(predictor.predict_batch(table)["eta_s"], own, rtol=1e-3)
+    assert np.allclose(np.sort(padded(served, table, 64)[:, 0]), np.sort(own), rtol=1e-3)
+    blank = pl.DataFrame(schema=TRIPS)
+    full = pl.concat([blank, trips], how="diagonal_relaxed").cast(TRIPS)
+    times = best_s(
+        {
+            "predict_batch": partial(predictor.predict_batch, table),
+            **{f"padded, by {size}": partial(padded, served, table, size) for size in (64, 256)},
+            "unpadded forward": partial(plain, served, table),
+            "LightGBM": partial(boosted(served, full), table),
+        },
+        rounds=4,
+    )
+    for name, seconds in times.items():
+        print(f"  {name:20}{BATCH / seconds:10,.0f} routes a second{seconds / times['predict_batch']:6.1f}x")
+    times = best_s(
+        {
+            "predict": lambda: [predictor.predict(query) for query in singles],
+            "plain forward": lambda: [plain(served, [query]) for query in singles],
+        },
+        rounds=4,
+    )
+    for name, seconds in times.items():
+        print(f"  {name:20}{1e6 * seconds / len(singles):10.0f} µs{seconds / times['predict']:6.1f}x")
+
+    def follow():
+        for update in city.updates[11:14]:
+            predictor.apply([update])
+            time.sleep(UPDATE_EVERY_S)
+
+    assert {update.kind for update in city.updates[11:14]} == {"slot", "hourly"}
+    quiet_s, follower = p99_s(predictor, singles, UPDATE_EVERY_S), threading.Thread(target=follow)
+    follower.start()
+    busy_s = p99_s(predictor, singles, 3 * UPDATE_EVERY_S)
+    follower.join()
+    print(f"  p99: {1e6 * quiet_s:.0f} µs quiet, {1e6 * busy_s:.0f} µs with updates ({busy_s / quiet_s:.1f}x)")
+
+
+def main():
+    torch.set_num_threads(1)
+    for links in map(int, sys.argv[1:] or SIZES):
+        measure(links)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+"""First and nightly training in other processes, as under `torchrun`: the learner's side, and that of `dseta train`.
+
+They meet in a folder that holds the order, a checkpoint of the store and, at the end, the model. The learner judges it.
+"""
+
+import os
+import shutil
+import subprocess
+import time
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from zoneinfo import ZoneInfo
+
+import msgspec
+import numpy as np
+import torch
+from torch import distributed
+
+from model_core import selection, stages
+from model_core.bundle import pack, unpack
+from model_core.calendar import Calendar
+from model_core.course import Course
+from model_core.errors import DsetaError, InputError
+from model_core.history import Segment
+from model_core.models.base import Model
+from model_core.models.weights import new_model, weights_of, with_weights
+from model_core.models.wide_deep import WideDeep
+from model_core.settings import LearningSettings
+from model_core.snapshot import decode_network
+from replay_store.store import Store
+
+SILENT_S = 3600  # training may take any time, but if it makes no step for this long it has hung
+
+
+class Order(msgspec.Struct):
+    time: float
+    zone: str
+    holidays: list[int]
+    segments: list[Segment]
+    replay_days: int
+
+
+def delegate(store: Store, course: Course, last_night: Model | None) -> Model:
+    """A first wide-deep model or tonight's, from the command in the settings."""
+    jobs = store.path / "training"
+    shutil.rmtree(jobs, ignore_errors=True)  # what a learner that was killed left behind
+    jobs.mkdir()
+    with TemporaryDirectory(dir=jobs) as name:
+        folder, calendar = Path(name).resolve(), course.calendar
+        (folder / "store").mkdir()
+        store.checkpoint(folder / "store")
+        days = course.settings.replay_days
+        order = Order(course.time, calendar.zone.key, calendar.holidays.tolist(), list(course.segments), days)
+        weights = weights_of(last_night) if last_night else {}
+        (folder / "order").write_bytes(pack({"order": msgspec.to_builtins(order)}, {"weights": weights}))
+        _wait_for([*course.settings.trainer, f"--job={folder}"], folder / "pulse", course)
+        return with_weights(
+            new_model(WideDeep.kind, course.network), unpack((folder / "model").read_bytes())[1]["weights"]
+        )
+
+
+def _wait_for(command: list[str], pulse: Path, course: Course) -> None:
+    pulse.touch()
+    with subprocess.Popen(command) as process:
+        try:
+            while process.poll() is None:
+                course.tick()
+                if time.time() - pulse.stat().st_mtime > SILENT_S:
+                    raise DsetaError(f"{command[0]} made no step for {SILENT_S} s")
+                time.sleep(0.1)
+        finally:
+            process.terminate()  # torchrun passes it on
+    if process.returncode:
+        raise DsetaError(f"{command[0]} ended with status {process.returncode}")
+
+
+def train(folder: Path, device: str) -> None:
+    """One process's part of an order."""
+    if not (folder / "order").is_file():
+        raise InputError(f"{folder} holds no order; the learner runs this command itself, if learning.trainer names it")
+    if device == "cuda":
+        if not torch.cuda.is_available():
+            raise InputError("--device cuda: this torch sees no GPU")
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+    if distributed.is_torchelastic_launched():
+        distributed.init_process_group("nccl" if device == "cuda" else "gloo")
+    header, groups = unpack((folder / "order").read_bytes())
+    order, rank = msgspec.convert(header["order"], Order), int(os.environ.get("RANK", 0))
+    # A store is for one process. Its large files never change, so a copy costs only links.
+    own = shutil.copytree(folder / "store", folder / f"store-{rank}", copy_function=_link_or_copy, dirs_exist_ok=True)
+    with Store(own) as store:
+        network = decode_network(store.blobs.raw("network") or b"")
+        calendar = Calendar(ZoneInfo(order.zone), np.array(order.holidays, np.int64))
+        settings = LearningSettings(replay_days=order.replay_days)
+        course = Course(network, calendar, store, order.segments, order.time, settings)
+        course = replace(course, tick=(folder / "pulse").touch, device=device)
+        if weights := groups["weights"]:
+            model = stages.nightly(course, with_weights(new_model(WideDeep.kind, network), weights))
+        else:
+            model = selection.first_model(course, WideDeep.kind)
+    if rank == 0:
+        (folder / "model").write_bytes(pack({}, {"weights": weights_of(model)}))
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    (os.link if source.endswith((".sst", ".blob")) else shutil.copy)(source, target)
