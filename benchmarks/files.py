@@ -50,6 +50,7 @@ def readers(scratch):
 
 
 def run(label, *arguments):
+    """A child's peak memory is never less than that of this process, about 300 MB."""
     process = subprocess.Popen([sys.executable, "-m", "dseta", *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, used = os.wait4(process.pid, 0)
     assert status == 0, label

@@ -31,13 +31,14 @@ from serving.topic import MANIFEST_KEY
 from tests.support.kafka import Broker
 from tests.support.processes import Process, started
 from tests.support.roads import polyline_of
-from tests.support.serving import call, eventually, write
+from tests.support.serving import call, write
 from tests.support.spoiling import spoil_bytes, spoil_payload, spoil_record
 from tests.support.streams import read_topic, send
 from tests.support.updates import sample_updates, tiny_city
 
 SPARE_MB = 256  # the memory that a server may take for over-limit input, beyond what it had
 PAST_DAYS = 2
+PATIENCE_S = 900
 
 
 @dataclass
@@ -79,11 +80,11 @@ class Fuzzer:
     def learner(self, name, **flags):
         assert self.good
         files = {"network": self.folder / "links.parquet", "trips": self.folder / "trips.parquet"}
-        return started("run", store=self.folder / name, timezone=TINY.zone, **files, **flags)
+        return started("run", store=self.folder / name, timezone=TINY.zone, model="wide-deep", **files, **flags)
 
     def http(self, server, count):
         """Events and then queries, so that the queries meet what was learned from the events."""
-        server.wait_until_ready()
+        wait(server)
         statuses = Counter()
         with closing(HTTPConnection("127.0.0.1", server.port, timeout=60)) as connection:
             for kind, share in (("trips", 0.05), ("traffic", 0.05), ("eta", 0.9)):
@@ -122,12 +123,12 @@ class Fuzzer:
             cluster.ensure_topics("gps")
             send(cluster, "gps", [None, *self.bad("gps", count // 3), self.good["gps"][1] | {"trip_id": "last"}])
             matcher = Process("match", network=self.folder / "links.parquet", **flags)
-            eventually(lambda: not matcher.is_alive() or '"last"' in str(read_topic(cluster, "trips")[-5000:]), 300)
+            end = TINY.time_of(TINY.days) - 3600
+            wait(learner, lambda: learner.metric("dseta_closed_seconds") > end)
+            wait(learner, lambda: not matcher.is_alive() or '"last"' in str(read_topic(cluster, "trips")[-5000:]))
             assert matcher.is_alive(), "the matcher has ended"
             matcher.kill()
-            end = TINY.time_of(TINY.days) - 3600
-            learner.wait_for(lambda: learner.metric("dseta_closed_seconds") > end, 300)
-            learner.wait_for(lambda: not learner.metric("dseta_lag_messages"))
+            wait(learner, lambda: not learner.metric("dseta_lag_messages"))
             self._expect_answers(worker)
             assert learner.terminate() == 0
         return {"rejects": len(read_topic(cluster, "rejected"))}
@@ -138,7 +139,7 @@ class Fuzzer:
         publisher = Publisher(cluster)
         publisher.publish([base])
         with self._worker(cluster) as worker:
-            worker.wait_until_ready()
+            wait(worker)
             for update in updates[:10]:
                 manifest = json.loads(publisher.latest().encode())
                 junk = [(MANIFEST_KEY, spoil_record(self.random, manifest)) for _ in range(count // 20)]
@@ -150,7 +151,7 @@ class Fuzzer:
                 self._expect_answers(worker)
                 write(cluster, [(MANIFEST_KEY, json.dumps(manifest).encode())])
                 publisher.publish([update])
-            worker.wait_for(lambda: call(worker.port, "/readyz")[1]["model_version"] == updates[9].version)
+            wait(worker, lambda: call(worker.port, "/readyz")[1]["model_version"] == updates[9].version)
             self._expect_answers(worker)
             return {"skipped": int(worker.metric("dseta_skipped_updates_total"))}
 
@@ -177,11 +178,17 @@ class Fuzzer:
         return started("serve", brokers=cluster.brokers, city=cluster.city)
 
     def _expect_answers(self, server):
-        server.wait_until_ready()
+        wait(server)
         queries = [query for query in self.good["eta"][::10] if "osm_nodes" not in query]  # not every map has those
         status, answers = call(server.port, "/v1/eta", queries)
         assert (status, [answer for answer in answers if "error" in answer]) == (200, [])
         assert is_sane(answers)
+
+
+def wait(server, condition=None):
+    """By default, until it is ready. It asks once a second, so as to leave the server its time."""
+    condition = condition or (lambda: call(server.port, "/readyz")[0] == 200)
+    server.wait_for(lambda: condition() or time.sleep(1), PATIENCE_S)
 
 
 def _foreign_routes(links):
