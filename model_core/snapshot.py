@@ -179,6 +179,9 @@ def _decode_base(payload: bytes) -> Snapshot:
 
 def _with_live(release: Release, traffic: Traffic, header: dict[str, Any], groups: Groups, since: float) -> Snapshot:
     entries = {name: array.view(ENTRY) for name, array in groups["entries"].items()}
+    # Checked first, since the journals that are being served grow in place.
+    if not all(np.isfinite(each[name]).all() for each in entries.values() for name in ("value", "weight")):
+        raise ValueError("the live traffic is not finite")
     traffic = traffic.extended(entries, since - HINDSIGHT_S)
     return Snapshot(release, traffic, Calibration(*header["calibration"]), header["clock"], header["traffic_at"])
 

@@ -10,6 +10,7 @@ import orjson
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
 from model_core.queries import FOREIGN_ROUTES
+from model_core.validation.json_lists import count_items
 from serving.answers import Answer, Readiness, Refusal
 from serving.http import Handlers, Response, error_response, json_response
 from serving.metrics import ModelMetrics
@@ -72,7 +73,7 @@ class _Etas:
             return _NOT_READY
         try:
             if body.lstrip().startswith(b"["):
-                return await self._respond_to_batch(_split_array(body))
+                return await self._respond_to_batch(body)
             if len(body) > MAX_QUERY_BYTES:
                 return error_response(413, f"the query is over the limit of {MAX_QUERY_BYTES} bytes")
             query = orjson.loads(body)
@@ -108,9 +109,11 @@ class _Etas:
             for waiter, answer in zip(waiters, answers, strict=True):
                 waiter.set_result(answer)
 
-    async def _respond_to_batch(self, queries: list[msgspec.Raw]) -> Response:
-        if len(queries) > MAX_BATCH:
-            return error_response(413, f"{len(queries)} queries are over the limit of {MAX_BATCH}")
+    async def _respond_to_batch(self, body: bytes) -> Response:
+        # Splitting makes an object of each item, and a body can hold millions.
+        if len(body) > 2 * MAX_BATCH and (count := count_items(body)) > MAX_BATCH:
+            return error_response(413, f"{count} queries are over the limit of {MAX_BATCH}")
+        queries = _split_array(body)
         if max(map(len, queries), default=0) > MAX_QUERY_BYTES:
             return error_response(413, f"a query is over the limit of {MAX_QUERY_BYTES} bytes")
         served = self._predictor.served()

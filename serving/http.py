@@ -1,6 +1,7 @@
 """An HTTP server inside the caller's event loop: routing, the token, limits, load shedding and draining."""
 
 import asyncio
+import errno
 import hmac
 import logging
 import signal
@@ -132,9 +133,12 @@ class _Gateway:
             self._held_bytes -= size
 
 
-async def serve(app: App, settings: HttpSettings) -> None:
-    """Serves until it is cancelled, and then finishes the requests in progress."""
-    address = _checked_address(settings, takes_events=bool(app.event_paths))
+async def serve(app: App, settings: HttpSettings, shared_address: str | None = None) -> None:
+    """Serves until it is cancelled, and then finishes the requests in progress.
+
+    Processes that mean to share a port give the address that `checked_address` found before any of them listened.
+    """
+    address = shared_address or checked_address(settings, takes_events=bool(app.event_paths))
     gateway = _Gateway(app, settings)
     server = Server(
         gateway,
@@ -160,7 +164,7 @@ async def serve(app: App, settings: HttpSettings) -> None:
         await asyncio.sleep(0.1)  # the last answers are written by another thread
 
 
-def _checked_address(settings: HttpSettings, takes_events: bool) -> str:
+def checked_address(settings: HttpSettings, takes_events: bool) -> str:
     try:
         family, *_, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
         if takes_events and not settings.token and not ip_address(address[0]).is_loopback:
@@ -168,7 +172,8 @@ def _checked_address(settings: HttpSettings, takes_events: bool) -> str:
         # Granian sets SO_REUSEPORT, and would silently share a port with another dseta process.
         socket.create_server(address, family=family).close()
     except OSError as error:
-        raise InputError(f"cannot listen on {settings.host} port {settings.port}: {error.strerror}") from None
+        hint = "; give another with --port" if error.errno == errno.EADDRINUSE else ""
+        raise InputError(f"cannot listen on {settings.host} port {settings.port}: {error.strerror}{hint}") from None
     return str(address[0])
 
 

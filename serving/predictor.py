@@ -1,25 +1,28 @@
 """Answers queries from the model in hand, and switches to a new one without holding up a request."""
 
+import math
 import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
 
-from model_core.arrays import Floats
-from model_core.errors import DsetaError, FormatError
+from model_core.arrays import Floats, kernel
+from model_core.errors import DsetaError
 from model_core.messages import Update
 from model_core.queries import QueryError, parse_queries
-from model_core.records import LABELS, NUMBERS, SLOT_S, Routes
+from model_core.records import SLOT_S
 from model_core.snapshot import Snapshot
 from serving.answers import Answer, Fault, Refusal
+from serving.vetting import vet, vetting
 
 Query = Mapping[str, Any]
+WARM_AHEAD_S = 20  # ample to encode every link of the largest city
 _FAULT = pa.struct({"field": pa.string(), "reason": pa.string()})
 
 
@@ -29,18 +32,12 @@ class NotReadyError(DsetaError):
 
 def advance(snapshot: Snapshot | None, update: Update) -> Snapshot:
     """The snapshot after `update`, once it has answered a query. Raises FormatError for an update that is unusable."""
-    if update.kind == "base":
-        snapshot = Snapshot.of(update)
-    elif snapshot is None:
-        raise FormatError(f"{update.kind} update {update.sequence} came before any base")
-    else:
-        snapshot = snapshot.apply(update)
-    links = np.linspace(0, len(snapshot.network) - 1, 16, dtype=np.int32)
-    context = np.zeros((1, len(LABELS)), np.int64), np.full((1, len(NUMBERS)), np.nan, np.float32)
-    probe = Routes(links, np.array([0, len(links)]), np.array([float(snapshot.clock)]), *context)
-    if not np.isfinite(snapshot.predict(probe)).all():
-        raise FormatError(f"{update.kind} update {update.sequence} gives answers that are not finite")
-    return snapshot
+    with vetting(f"{update.kind} update {update.sequence}"):
+        if snapshot is None and update.kind != "base":
+            raise ValueError("it came before any base")
+        after = snapshot.apply(update) if snapshot else Snapshot.of(update)
+        vet(after, snapshot)
+    return after
 
 
 @dataclass(frozen=True)
@@ -49,14 +46,27 @@ class Served:
 
     snapshot: Snapshot
     published_at: float  # the wall time at which the learner's clock stood at `snapshot.clock`
-    warm_slot: float = -1
+    warm_until: float = -math.inf  # the end of the last slot that has a link table
+    ahead: Snapshot | None = None  # with the table of that slot, if it had not yet begun
 
     def now(self) -> float:
         return self.snapshot.clock + max(time.time() - self.published_at, 0.0)
 
+    def is_warm(self) -> bool:
+        return self.now() + WARM_AHEAD_S < self.warm_until
+
     def warmed(self) -> "Served":
+        """With the link table of this slot, and of the next if that is about to begin."""
         now = self.now()
-        return replace(self, snapshot=self.snapshot.warmed(now), warm_slot=now // SLOT_S)
+        snapshot, last = self._at(now).warmed(now), (now + WARM_AHEAD_S) // SLOT_S * SLOT_S
+        return Served(snapshot, self.published_at, last + SLOT_S, snapshot.warmed(last) if last > now else None)
+
+    def rehearse(self) -> None:
+        """The first query would otherwise wait for the index of link ids and for kernels to load."""
+        self.answer([{"links": [self.snapshot.network.links["link_id"][-1]]}])
+
+    def _at(self, now: float) -> Snapshot:
+        return self.ahead if self.ahead and now >= self.warm_until - SLOT_S else self.snapshot
 
     def answer(self, queries: Sequence[Query]) -> list[Answer | Refusal]:
         times, errors = self.times(queries)
@@ -82,13 +92,24 @@ class Served:
 
     def times(self, queries: Sequence[Query] | pa.Table) -> tuple[Floats, Mapping[int, QueryError]]:
         """[queries, 3], where the rows of the bad queries mean nothing."""
-        routes, errors = parse_queries(queries, self.snapshot.network, self.snapshot.zone, self.now())
+        now = self.now()
+        snapshot = self._at(now)
+        routes, errors = parse_queries(queries, snapshot.network, snapshot.zone, now)
         if len(routes) and not errors:
-            return self.snapshot.predict(routes), errors
-        times = np.zeros((len(queries), 3))
-        if len(routes):
-            times[np.delete(np.arange(len(queries)), list(errors))] = self.snapshot.predict(routes)
+            times = snapshot.predict(routes)
+        else:
+            times = np.zeros((len(queries), 3))
+            if len(routes):
+                times[np.delete(np.arange(len(queries)), list(errors))] = snapshot.predict(routes)
+        if not _is_finite(times):  # finite weights can still overflow on some route
+            wild = QueryError("", f"has no finite answer from the model {snapshot.version}")
+            errors |= dict.fromkeys(np.flatnonzero(~np.isfinite(times).all(1)).tolist(), wild)
         return times, errors
+
+
+@kernel
+def _is_finite(times: Floats) -> bool:
+    return math.isfinite(times.sum())
 
 
 def _fault(error: QueryError) -> Fault:
@@ -141,17 +162,18 @@ class Predictor:
         return served.answer_table(queries) if isinstance(queries, pa.Table) else served.answer(queries)
 
     def served(self) -> Served:
-        """The version in hand. When the slot has turned, its link table is encoded again in the background."""
+        """The version in hand. Before the slot turns, the next link table is encoded in the background."""
         served = self._served
         if served is None:
             raise NotReadyError("no model has arrived yet")
-        if served.now() // SLOT_S != served.warm_slot and self._switching.acquire(blocking=False):
+        if not served.is_warm() and self._switching.acquire(blocking=False):
             threading.Thread(target=self._warm_again, name="dseta-warm", daemon=False).start()
         return served
 
     def _warm_again(self) -> None:
         try:
-            self._served = self._served and self._served.warmed()
+            if self._served:
+                self._install(self._served.warmed())
         finally:
             self._switching.release()
 
@@ -167,14 +189,19 @@ class Predictor:
     def switch(self, served: Served) -> None:
         """Warms it, which is slow, and then serves it."""
         with self._switching:
-            served = served.warmed()
-            # The first query would otherwise wait for the index of link ids and for kernels to compile.
-            served.answer([{"links": [served.snapshot.network.links["link_id"][-1]]}])
-            self._served = served
+            with vetting(f"the model {served.snapshot.version}"):
+                served = served.warmed()
+                served.rehearse()
+            self._install(served)
+
+    def _install(self, served: Served) -> None:
+        self._served = served
 
 
 def load(path: str | os.PathLike[str]) -> Predictor:
     """A predictor for a model file. A query without `depart` leaves at the present wall time."""
     snapshot, predictor = Snapshot.load(Path(path)), Predictor()
+    with vetting(str(path)):
+        vet(snapshot)
     predictor.switch(Served(snapshot, published_at=snapshot.clock))
     return predictor

@@ -104,7 +104,10 @@ def test_taking_events_beyond_loopback_needs_a_token():
 
 
 def test_a_port_in_use_is_an_error_even_when_dseta_holds_it():
-    with running(make_app()) as port, pytest.raises(InputError, match=f"port {port}: Address already in use"):
+    with (
+        running(make_app()) as port,
+        pytest.raises(InputError, match=f"port {port}: Address already in use; .* --port"),
+    ):
         asyncio.run(serve(make_app(), HttpSettings(port=port)))
 
 

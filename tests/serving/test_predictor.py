@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import dseta
+from model_core.bundle import pack, unpack
 from model_core.records import SLOT_S
 from model_core.snapshot import Snapshot
 from serving.predictor import Served
@@ -85,6 +86,33 @@ def test_an_unusable_update_changes_nothing(run, monkeypatch):
     assert predictor.predict_batch(run.queries) == before
 
 
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"clock": [1]}, "unusable"), ({"traffic_at": 1e300}, "times"), ({"calibration": [-1, 1]}, "calibration")],
+)
+def test_a_slot_with_a_wrong_header_is_refused(run, change, cause):
+    slot = run.of_kind("slot")[0]
+    header, groups = unpack(slot.payload)
+    with pytest.raises(dseta.FormatError, match=cause):
+        run.predictor(run.updates[:1]).apply([replace(slot, payload=pack(header | change, groups))])
+
+
+def test_a_base_is_refused_for_one_bad_number_on_any_link(run):
+    base = run.updates[0]
+    snapshot = Snapshot.of(base)
+    snapshot.release.profile.ends_s[1, 0] = np.nan
+    with pytest.raises(dseta.FormatError, match="ends_s"):
+        run.predictor([replace(base, payload=snapshot.base_payload())])
+
+
+def test_a_route_on_which_the_model_overflows_gets_an_error_of_its_own(run, monkeypatch):
+    predictor = run.predictor()
+    monkeypatch.setattr(Snapshot, "predict", lambda *_: np.array([[2.0, 1, 3], [2, 1, np.inf]]))
+    bad, good, wild = predictor.predict_batch([{}, *run.queries[:2]])
+    assert (bad["error"]["field"], good["eta_s"]) == ("links", 2)
+    assert "no finite answer" in wild["error"]["reason"]
+
+
 def test_now_is_the_published_clock_plus_the_time_since(run):
     predictor, query = run.predictor(), {"links": run.queries[0]["links"]}
     age_s, snapshot = predictor.model_age_s, predictor.served().snapshot
@@ -94,12 +122,21 @@ def test_now_is_the_published_clock_plus_the_time_since(run):
     assert [predictor.predict(query)] == about([later], rel=1e-3)
 
 
-def test_the_link_table_is_encoded_again_when_the_slot_turns(run, monkeypatch):
-    predictor, wall_time = run.predictor(), time.time
-    before, slot = predictor.predict_batch(run.queries), predictor.served().warm_slot
-    monkeypatch.setattr(time, "time", lambda: wall_time() + SLOT_S)
-    eventually(lambda: predictor.served().warm_slot > slot)
-    assert predictor.predict_batch(run.queries) == about(before)
+def test_the_next_link_table_is_encoded_before_the_slot_turns(run, monkeypatch):
+    predictor, queries = run.predictor(), [{"links": query["links"]} for query in run.queries]
+    served = predictor.served()
+    turn = served.warm_until
+    direct = predictor.predict_batch([{**query, "depart": turn + 1} for query in queries])
+
+    def set_clock(now):
+        monkeypatch.setattr(time, "time", lambda: served.published_at + now - served.snapshot.clock)
+
+    set_clock(turn - 1)
+    eventually(lambda: predictor.served().warm_until == turn + SLOT_S)
+    monkeypatch.delattr(Snapshot, "inputs")  # so that no query can encode its own links
+    assert "eta_s" in predictor.predict(queries[0])
+    set_clock(turn + 1)
+    assert predictor.predict_batch(queries) == about(direct)
 
 
 def test_through_500_swaps_under_load_each_batch_sees_one_version_and_old_ones_are_freed(run):
