@@ -170,7 +170,9 @@ def checked_address(settings: HttpSettings, takes_events: bool) -> str:
         if takes_events and not settings.token and not ip_address(address[0]).is_loopback:
             raise InputError(f"to take events on {settings.host}, set a token in DSETA_HTTP__TOKEN")
         # Granian sets SO_REUSEPORT, and would silently share a port with another dseta process.
-        socket.create_server(address, family=family).close()
+        with socket.socket(family) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind(address)
     except OSError as error:
         hint = "; give another with --port" if error.errno == errno.EADDRINUSE else ""
         raise InputError(f"cannot listen on {settings.host} port {settings.port}: {error.strerror}{hint}") from None

@@ -9,14 +9,18 @@ from serving.api import eta_handlers
 from serving.http import App, run_until_signalled, serve
 from serving.kafka import Cluster
 from serving.metrics import SubscriberMetrics
+from serving.pool import run_pool
 from serving.settings import HttpSettings
 from serving.subscriber import Subscriber
 
 
-def run_worker(cluster: Cluster, settings: HttpSettings) -> None:
-    """Returns after SIGTERM or SIGINT."""
+def run_worker(cluster: Cluster, settings: HttpSettings, processes: int | None = None) -> None:
+    """Returns after SIGTERM or SIGINT. With `processes`, that many answer queries, and this one builds their models."""
     gc.freeze()  # or each full collection walks all that torch imported, while requests wait
     sys.setswitchinterval(0.0005)  # the thread that builds a model would keep the GIL for 5 ms at a time
+    if processes:
+        run_pool(cluster, settings, processes)
+        return
     with Subscriber(cluster.brokers, cluster.city, kafka=cluster.settings, threads=1) as subscriber:
         registry = CollectorRegistry()
         registry.register(SubscriberMetrics(subscriber))
