@@ -9,7 +9,7 @@ from scipy import optimize, sparse
 
 from model_core.arrays import Floats, Ints
 
-NOISE = 0.16  # of the logarithm of a duration
+NOISE = 0.17  # of the logarithm of a duration
 ITERATIONS = 45
 
 # Each item's group, and the spread of the groups' effects.

@@ -28,11 +28,11 @@ class Shape:
 def shape_of(routes: Routes, network: Network) -> Shape:
     graph = line_graph(network)
     streets = network.length_m, network.ends, graph.offsets, graph.target, graph.turn, graph.angle
-    return Shape(*_measure(routes.links, routes.offsets, routes.numbers, *streets))
+    return Shape(*_shape(routes.links, routes.offsets, routes.numbers, *streets))
 
 
 @kernel
-def _measure(
+def _shape(
     links: Ints,
     offsets: Ints,
     numbers: Floats,
@@ -43,50 +43,76 @@ def _measure(
     turn: Ints,
     angle: Floats,
 ) -> tuple[Floats, Ints, Ints, Floats]:
+    """A large map does not fit the cache, so each table is read in a simple loop, where the misses overlap."""
     share = np.ones(len(links), np.float32)
     moves, stretches = np.empty(len(links), np.int32), np.empty(len(links), np.int32)
     measures = np.zeros((len(offsets) - 1, MEASURES), np.float32)
-    visited = np.full(1024, -1, np.int64)  # a hash table of route and link; a collision only forgets a visit
-    for route, row in enumerate(measures):
-        first, last = offsets[route], offsets[route + 1] - 1
-        start_m, end_m = numbers[route, 2], numbers[route, 3]
+    visited = np.full(1024, -1, np.int64)
+    for number, row in enumerate(measures):
+        span = slice(offsets[number], offsets[number + 1])
+        route, driven = links[span], share[span]
+        metres, first_moves = length_m[route], exits[route]
+        start_m, end_m = numbers[number, 2], numbers[number, 3]
         if not np.isnan(end_m):
-            share[last] = min(end_m / length_m[links[last]], 1)
+            driven[-1] = min(end_m / metres[-1], 1)
         if not np.isnan(start_m):
-            share[first] = max(share[first] - start_m / length_m[links[first]], 0)
-        row[FIRST_SHARE], row[LAST_SHARE] = share[first], share[last]
-
-        # Finding the moves first lets the processor fetch many links from memory at once.
-        for at in range(first, last):
-            moves[at] = find_move(exits, targets, links[at], links[at + 1])
-        moves[last] = -1
-        east, north, placed, crow, reach = 0.0, 0.0, False, 0.0, 0.0
-        ahead, between_m = first, 0.0
-        for at in range(first, last + 1):
-            link, move = links[at], moves[at]
-            while ahead < last and (between_m < STRETCH_M or ahead == at):
-                ahead, between_m = ahead + 1, between_m + length_m[links[ahead]]
-            stretches[at] = (link * 1_000_003 + links[ahead] * 2_654_435_761 >> 3) & (STRETCHES - 1)
-            between_m -= length_m[link]
-            row[LENGTH_M] += share[at] * length_m[link]
-            if move >= 0:
-                row[turn[move]] += 1
-                row[BENDING] += abs(angle[move])
-                row[JUNCTIONS] += exits[link + 1] - exits[link] > 2
-                if turn[move] == Turn.U_TURN:
-                    row[U_TURN_M] += share[at] * length_m[link]
-                    row[EARLY_U_TURNS] += at < first + 2
-                    row[LATE_U_TURNS] += at >= last - 2
-            elif at < last:
-                row[GAPS] += 1
-            if link == 0:
-                continue
-            if not placed:
-                east, north, placed = ends[link, 0, 0], ends[link, 0, 1], True
-            crow = (ends[link, 3, 0] - east) ** 2 + (ends[link, 3, 1] - north) ** 2
-            reach = max(reach, crow)
-            visit = (route << 32) + link
-            row[REVISITS] += visited[link & 1023] == visit
-            visited[link & 1023] = visit
-        row[CROW_M], row[REACH_M] = np.sqrt(crow), np.sqrt(reach)
+            driven[0] = max(driven[0] - start_m / metres[0], 0)
+        row[FIRST_SHARE], row[LAST_SHARE] = driven[0], driven[-1]
+        _find_moves(route, first_moves, exits, targets, moves[span], row)
+        _hash_stretches(route, metres, stretches[span])
+        metres *= driven
+        _measure_turns(moves[span], metres, turn, angle, row)
+        _measure_detours(route, number, ends, visited, row)
     return share, moves, stretches, measures
+
+
+@kernel
+def _find_moves(route: Ints, first_moves: Ints, exits: Ints, targets: Ints, moves: Ints, row: Floats) -> None:
+    for at in range(len(route) - 1):
+        first = first_moves[at]
+        moves[at] = first if first < len(targets) and targets[first] == route[at + 1] else -1
+    moves[-1] = -1
+    for at in range(len(route) - 1):
+        ways = exits[route[at] + 1] - first_moves[at]
+        if moves[at] < 0 or not ways:
+            moves[at] = find_move(exits, targets, route[at], route[at + 1])
+        row[JUNCTIONS] += (ways > 2) & (moves[at] >= 0)
+
+
+@kernel
+def _hash_stretches(route: Ints, metres: Floats, stretches: Ints) -> None:
+    ahead, between_m = 0, 0.0
+    for at, link in enumerate(route):
+        while ahead < len(route) - 1 and (between_m < STRETCH_M or ahead == at):
+            ahead, between_m = ahead + 1, between_m + metres[ahead]
+        stretches[at] = (link * 1_000_003 + route[ahead] * 2_654_435_761 >> 3) & (STRETCHES - 1)
+        between_m -= metres[at]
+
+
+@kernel
+def _measure_turns(moves: Ints, driven_m: Floats, turn: Ints, angle: Floats, row: Floats) -> None:
+    turns, bending = np.empty(len(moves) - 1, np.int8), 0.0
+    for at in range(len(turns)):
+        turns[at] = GAPS if moves[at] < 0 else turn[moves[at]]
+        bending += 0 if moves[at] < 0 else abs(angle[moves[at]])
+    row[LENGTH_M], row[BENDING] = driven_m.sum(), bending
+    for at, kind in enumerate(turns):
+        row[kind] += 1
+        if kind == Turn.U_TURN:
+            row[U_TURN_M] += driven_m[at]
+            row[EARLY_U_TURNS] += at < 2
+            row[LATE_U_TURNS] += at >= len(turns) - 2
+
+
+@kernel
+def _measure_detours(route: Ints, number: int, ends: Floats, visited: Ints, row: Floats) -> None:
+    """`visited` is a hash table of route and link, in which a collision only forgets a visit."""
+    origin = route[np.argmax(route > 0)]  # row 0 lies nowhere
+    east, north, crow, reach, revisits = ends[origin, 0, 0], ends[origin, 0, 1], 0.0, 0.0, 0
+    for link in route:
+        if link:
+            crow = (ends[link, 3, 0] - east) ** 2 + (ends[link, 3, 1] - north) ** 2
+            reach, visit = max(reach, crow), (number << 32) + link
+            revisits += visited[link & 1023] == visit
+            visited[link & 1023] = visit
+    row[CROW_M], row[REACH_M], row[REVISITS] = np.sqrt(crow), np.sqrt(reach), revisits

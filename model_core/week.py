@@ -27,8 +27,8 @@ def _curves() -> Floats:
     level = np.ones((WEEK_SLOTS, 1))
     day = np.hstack([level, _waves(6) / np.tile(np.sqrt(np.arange(1, 7)), 2)])
     coarse = np.hstack([level, _waves(2)])
-    each_day = [0.015 * coarse * flag[:, None] for flag in np.hstack([_WEEKDAY, _HOLIDAY]).T]
-    return np.hstack([level, 0.08 * day, 0.05 * day * _REST, 0.03 * day * ~_REST, *each_day])
+    each_day = [0.008 * coarse * flag[:, None] for flag in np.hstack([_WEEKDAY, _HOLIDAY]).T]
+    return np.hstack([level, 0.04 * day, 0.025 * day * _REST, 0.015 * day * ~_REST, *each_day])
 
 
 # The moments of a working day and of a day of rest at which each link has a speed of its own.
