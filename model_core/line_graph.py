@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import lru_cache
 
 import numpy as np
 
 from model_core.arrays import Flags, Floats, Ints, kernel, offsets_of, take_rows
-from model_core.network import Network
+from model_core.network import Network, per_network
 
 STRAIGHT_WITHIN = np.radians(35)
 U_TURN_BEYOND = np.radians(160)
@@ -39,7 +38,7 @@ class LineGraph:
         return _find(self.offsets, self.target, source, target)
 
 
-@lru_cache(maxsize=2)
+@per_network
 def line_graph(network: Network) -> LineGraph:
     """Built once for a network; the matcher and the models share it."""
     start, end = network.nodes

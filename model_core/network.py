@@ -1,8 +1,9 @@
 """The road network: a row per directed link, at an index that never changes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
+from functools import cached_property, wraps
+from typing import Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,8 @@ import shapely
 
 from model_core.arrays import Array, Flags, Floats, Ints
 from model_core.link_index import LinkIndex
+
+Derived = TypeVar("Derived")
 
 LINKS = pl.Schema(
     {
@@ -144,3 +147,16 @@ class Network:
         degrees[:, 0] = ((degrees[:, 0] + 180) % 360 - 180) * np.cos(np.radians(self.origin[1]))
         metres: Floats = degrees * METRES_PER_DEGREE
         return metres
+
+
+def per_network(build: Callable[[Network], Derived]) -> Callable[[Network], Derived]:
+    """Builds once, and keeps the result on the network: it is freed, and shared between processes, along with it."""
+
+    @wraps(build)
+    def get(network: Network) -> Derived:
+        kept: dict[str, Derived] = network.__dict__
+        if build.__name__ not in kept:
+            kept[build.__name__] = build(network)
+        return kept[build.__name__]
+
+    return get

@@ -1,13 +1,12 @@
 """What the map alone says about each link: where it lies, and what kind of road it is."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from model_core.arrays import Floats, Ints
 from model_core.line_graph import line_graph
-from model_core.network import Network
+from model_core.network import Network, per_network
 
 CELLS = 1 << 14  # a grid of 128 by 128 that wraps around, so that a cell keeps its number when the map grows
 AREA_M = 500
@@ -26,7 +25,7 @@ class Places:
     attributes: Floats  # [links, ATTRIBUTES], each of about unit size
 
 
-@lru_cache(maxsize=2)
+@per_network
 def places(network: Network) -> Places:
     start, end = network.ends[:, 0], network.ends[:, 3]
     middle = (start + end) / 2
