@@ -48,7 +48,7 @@ class Dagrn(Model):
         reach=0.5,
         dropout=0.3,
         learning_rate=2e-3,
-        patience=1,
+        patience=0,
         most_epochs=12,
         link_columns=list(range(LINK_FEATURES)),
         route_columns=[column for column in range(ROUTE_FEATURES) if column not in WEEKDAYS],
