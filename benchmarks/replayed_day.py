@@ -1,25 +1,31 @@
 """How long the example of docs/testing.md takes as a project of its own, and what the plugin costs other tests."""
 
+import os
 import re
-import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 PAGE = Path(__file__).parents[1] / "docs" / "testing.md"
-RUNS = 5
+RUNS = 3
 
 
-def median_s(folder: str, *arguments: str) -> float:
-    """The first run, which may fill numba's and Python's caches, is not counted."""
-    times = []
+def timed(folder: str, *arguments: str) -> str:
+    """Medians. The first run, which may fill numba's and Python's caches, is not counted."""
+
+    def clocks() -> tuple[float, float]:
+        return time.perf_counter(), os.times().children_user + os.times().children_system
+
+    readings = []
     for _ in range(RUNS + 1):
-        start = time.perf_counter()
         subprocess.run([sys.executable, "-m", "pytest", *arguments], cwd=folder, check=True, capture_output=True)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
+        readings.append(clocks())
+    wall_s, cpu_s = np.median(np.diff(readings, axis=0), axis=0)
+    return f"{wall_s:.2f} s ({cpu_s:.2f} s of CPU)"
 
 
 def main() -> None:
@@ -29,9 +35,9 @@ def main() -> None:
         )
         Path(folder, "test_day.py").write_text(re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[0])
         Path(folder, "test_other.py").write_text("def test_other(): assert 1 + 1 == 2\n")
-        print(f"a replayed day: {median_s(folder, 'test_day.py'):.2f} s")
-        print(f"an unrelated test: {median_s(folder, 'test_other.py'):.2f} s")
-        print(f"the same without the plugin: {median_s(folder, 'test_other.py', '-p', 'no:dseta'):.2f} s")
+        print(f"a replayed day: {timed(folder, 'test_day.py')}")
+        print(f"an unrelated test: {timed(folder, 'test_other.py')}")
+        print(f"the same without the plugin: {timed(folder, 'test_other.py', '-p', 'no:dseta')}")
 
 
 if __name__ == "__main__":
