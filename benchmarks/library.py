@@ -1,4 +1,4 @@
-"""`predict` and `predict_batch` against forward passes and LightGBM, on one core: `python -m benchmarks.library [LINKS...]`.
+"""`predict` and `predict_batch` against forward passes and LightGBM: `python -m benchmarks.library [LINKS...]`.
 
 Each contender starts from the same queries, with the user's own link ids, and validates them.
 """

@@ -1,4 +1,4 @@
-"""Training on several processes under `torchrun`. Each takes a share of every batch, so together they learn what one would."""
+"""Training under `torchrun`. Each process takes a share of every batch, so together they learn what one would."""
 
 from typing import Any
 

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
@@ -40,6 +41,7 @@ from streams.jobs import Job
 from streams.stats import Stats
 from streams.takeover import BEHIND, known_network
 from streams.timeline import SCORES, Timeline
+from streams.trainer import delegate
 
 __all__ = ["Engine", "Job", "Outcome"]
 
@@ -332,7 +334,8 @@ class Engine:
         if stage != "initial":
             segments = worth_keeping(segments, self.calendar.day(time), self.settings.replay_days)
         sound = [segment for segment in segments if not segment.quarantined]
-        return Course(self.network, self.calendar, self.store, sound, time, self.settings)
+        elsewhere = partial(delegate, self.store) if self.settings.trainer else None
+        return Course(self.network, self.calendar, self.store, sound, time, self.settings, delegate=elsewhere)
 
     def _serve(self, batch: Batch, release: Release, whole: bool = False) -> None:
         live = self._timeline.live
