@@ -187,8 +187,12 @@ class Fuzzer:
 
 def wait(server, condition=None):
     """By default, until it is ready. It asks once a second, so as to leave the server its time."""
-    condition = condition or (lambda: call(server.port, "/readyz")[0] == 200)
-    server.wait_for(lambda: condition() or time.sleep(1), PATIENCE_S)
+
+    def holds():
+        with suppress(ConnectionError):  # it is still starting
+            return condition() if condition else call(server.port, "/readyz")[0] == 200
+
+    server.wait_for(lambda: holds() or time.sleep(1), PATIENCE_S)
 
 
 def _foreign_routes(links):
