@@ -1,9 +1,11 @@
 """The manual's examples run, its links lead somewhere, and its references are complete."""
 
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import yaml
@@ -49,10 +51,9 @@ def test_the_examples_of_settings_are_valid(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("ca.pem").touch()
     for block in blocks(page, "toml"):
-        for secret in re.findall(r"DSETA_\w+", block):
-            monkeypatch.setenv(secret, "secret")
         Path("dseta.toml").write_text(block)
-        assert load_settings(Path("dseta.toml")).model_fields_set
+        with patch.dict(os.environ, dict.fromkeys(re.findall(r"DSETA_\w+", block), "secret")):
+            assert load_settings(Path("dseta.toml")).model_fields_set
 
 
 def test_the_examples_of_commands_use_flags_that_exist():
