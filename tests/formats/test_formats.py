@@ -1,0 +1,65 @@
+"""What any released version stored opens whole, and answers as it did."""
+
+import json
+import shutil
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import msgspec
+import pytest
+
+from dseta.testing import Replay
+from model_core.messages import Verdict
+from model_core.settings import LearningSettings
+from replay_store.check import check
+from replay_store.store import Store
+from serving.predictor import Predictor, Served
+from serving.topic import MANIFEST_KEY, Manifest
+from streams.engine import Engine
+from streams.takeover import known_network
+from tests.support.engines import letters
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("*/expected.json")), ids=lambda path: path.parent.name)
+def folder(request):
+    return request.param.parent
+
+
+@pytest.fixture
+def expected(folder):
+    return json.loads((folder / "expected.json").read_text())
+
+
+def about(answers):
+    return [
+        each | {name: pytest.approx(each[name], rel=1e-3) for name in ("eta_s", "p10_s", "p90_s")} for each in answers
+    ]
+
+
+def test_a_store_opens_and_learning_goes_on(folder, expected, tmp_path):
+    shutil.unpack_archive(folder / "store.zip", tmp_path)
+    assert str(check(tmp_path)) == expected["store"]
+    with Store(tmp_path) as store:
+        settings = LearningSettings(model="wide-deep", min_trips=50)
+        engine = Engine(known_network(store, None), ZoneInfo(expected["zone"]), store, settings)
+        assert Served(engine.snapshot(), 0).answer(expected["queries"]) == about(expected["answers"])
+        engine.run_until(engine.now + 86_400)
+        verdicts = letters(engine, Verdict)
+    assert (verdicts[0].stage, verdicts[0].accepted) == ("hourly", True)
+    assert any(verdict.accepted for verdict in verdicts if verdict.stage != "hourly")
+
+
+def test_a_serving_topic_is_followed(folder, expected):
+    chunks, predictor = [], Predictor()
+    for key, value in msgspec.msgpack.decode((folder / "topic.msgpack").read_bytes()):
+        chunks.append(value)
+        if key == MANIFEST_KEY:
+            predictor.apply([Manifest.decode(value).assemble(chunks[:-1])])
+            chunks = []
+    assert predictor.predict_batch(expected["queries"]) == about(expected["answers"])
+
+
+def test_a_recording_and_the_model_file_in_it_replay(folder, expected):
+    with Replay(folder / "recording.dseta") as replay:
+        assert len(replay.trips()) == expected["recording"]["trips"]
+        assert replay.predict_batch(expected["queries"]) == about(expected["recording"]["answers"])
