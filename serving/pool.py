@@ -1,6 +1,7 @@
 """A worker of several processes. The parent follows the topic and builds each version; its children answer queries."""
 
 import asyncio
+import ctypes
 import logging
 import os
 import signal
@@ -63,10 +64,14 @@ def _build_until(stopping: threading.Event, cluster: Cluster, children: Sequence
     with _Builder(cluster, [child.pipe for child in children]) as builder:
         board.registry.register(SubscriberMetrics(builder))
         ProcessCollector(registry=board.registry)
+        swaps = 0
         while not stopping.is_set() and not wait([child.sentinel for child in children], 0.1):
             board.post()
             if builder.ready:
                 builder.served()  # which sees to the next slot's table
+            if swaps != builder.swaps:
+                swaps = builder.swaps
+                ctypes.CDLL(None).malloc_trim(0)  # or glibc keeps the room that the model took before it was shared
         for child in children:  # without waiting for a version that is being built
             child.terminate()
 

@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import torch
 
 from model_core.arrays import Array
@@ -91,7 +92,7 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, torch.Tensor):
             return torch.from_numpy, (value.numpy(),)
         if isinstance(value, pl.DataFrame):
-            return pl.DataFrame, (value.to_arrow(compat_level=pl.CompatLevel.newest()),)
+            return _frame, (pickle.PickleBuffer(value.write_ipc_stream(None).getbuffer()),)
         return NotImplemented
 
 
@@ -100,6 +101,11 @@ class _Unpickler(pickle.Unpickler):
 
     def persistent_load(self, _: str) -> Network | None:
         return self.network
+
+
+def _frame(stream: Array) -> pl.DataFrame:
+    """Polars' own reader would copy it."""
+    return cast(pl.DataFrame, pl.from_arrow(pa.ipc.open_stream(pa.py_buffer(stream)).read_all(), rechunk=False))
 
 
 def _place(data: Array) -> tuple[int, int]:
