@@ -1,0 +1,101 @@
+import gc
+import math
+import os
+import pickle
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from model_core.line_graph import line_graph
+from model_core.models.weights import KINDS, new_model
+from model_core.places import places
+from model_core.snapshot import decode_network
+from serving.predictor import Served, advance
+from serving.sharing import Receiver, Sender
+
+pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="--workers needs Linux")
+
+
+@pytest.fixture(autouse=True)
+def _own_network():
+    """Sharing moves a network's arrays, and the other tests' network should stay as it was."""
+    decode_network.cache_clear()
+    yield
+    decode_network.cache_clear()
+
+
+class Relay:
+    def __init__(self):
+        self.sender, self.receiver, self.sent = Sender(), Receiver(), None
+
+    def pass_on(self, snapshot):
+        served = Served(snapshot, math.inf).warmed()
+        served.rehearse()
+        with self.sender.packed(served) as self.parcel:
+            self.sent = self.sender.open(self.parcel, snapshot.network).snapshot
+            return self.receiver.open(pickle.loads(pickle.dumps(self.parcel)))
+
+    def follow(self, update):
+        return self.pass_on(advance(self.sent, update))
+
+
+def shared_files():
+    """For each mapping of a shared array, its addresses and its file's number."""
+    rows = [line.split() for line in Path("/proc/self/maps").read_text().splitlines() if "dseta-array" in line]
+    return {range(*(int(end, 16) for end in row[0].split("-"))): row[4] for row in rows}
+
+
+def test_through_a_day_of_updates_a_receiver_answers_to_the_bit_and_old_arrays_are_freed(run):
+    relay, plain, queries = Relay(), None, [{**query, "depart": None} for query in run.queries]
+    updates = [update for at, update in enumerate(run.updates) if at < 40 or update.kind == "base"]
+    networks, counts, held = set(), [], None
+    for update in updates:
+        plain, received = advance(plain, update), relay.follow(update)
+        expected = Served(plain, math.inf).warmed()
+        later = [{**query, "depart": plain.clock + 400} for query in queries]  # these read the journals
+        assert received.answer(queries + later) == expected.answer(queries + later)
+        if held:  # by a slow request, while the journals grew in place
+            assert held[0].answer(held[1]) == held[2]
+        held = received, later, received.answer(later)
+        networks.add(received.snapshot.network)
+        counts.append(len(set(shared_files().values())))
+    assert {update.kind for update in updates[1:]} == {"base", "hourly", "slot"}
+    assert len(networks) == 1
+    assert max(counts) < 2 * counts[0]
+    del relay, plain, received, expected, held, networks
+    decode_network.cache_clear()
+    gc.collect()
+    assert not shared_files()
+
+
+def test_sender_and_receiver_map_one_copy_of_each_table_and_a_slot_resends_none_of_the_model(run):
+    relay = Relay()
+    relay.follow(run.updates[0])
+    received = relay.follow(run.of_kind("slot")[0]).snapshot
+
+    def files_of(snapshot):
+        network, release = snapshot.network, snapshot.release
+        arrays = [
+            *(network.length_m, network.ends, network.index._rows, network.links["length_m"].to_numpy()),
+            *(line_graph(network).target, places(network).attributes, release.profile.feed),
+            *(weight.detach().numpy() for weight in release.model.parameters()),
+            *(snapshot.traffic.journals["link_feed"].log.entries, snapshot.table.rows.numpy()),
+        ]
+        files = shared_files()
+        return [[files[span] for span in files if array.ctypes.data in span] for array in arrays]
+
+    assert files_of(received) == files_of(relay.sent)
+    assert all(files_of(received))
+    new = {size for _, size in relay.parcel.files.values()}
+    assert received.table.rows.nbytes in new
+    assert received.release.model.wide.stretches.weight.nbytes not in new
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_model_can_be_shared(run, kind):
+    snapshot = advance(None, run.updates[0])
+    snapshot = replace(snapshot, release=replace(snapshot.release, model=new_model(kind, snapshot.network)))
+    expected, _ = Served(snapshot, math.inf).times(run.queries)
+    assert np.array_equal(Relay().pass_on(snapshot).times(run.queries)[0], expected)
