@@ -70,7 +70,8 @@ def _last_messages(cluster: Cluster, kind: Kind, count: int) -> Batch:
 
 def is_sound(events: Events) -> bool:
     links = events.readings["link"].to_numpy()
-    return not events.rejects and bool(len(events.trips) or len(links)) and 2 * np.count_nonzero(links) >= len(links)
+    mostly_known = 2 * int(np.count_nonzero(links)) >= len(links)
+    return not events.rejects and bool(len(events.trips) or len(links)) and mostly_known
 
 
 def describe(events: Events, network: Network, zone: ZoneInfo) -> Iterator[str]:

@@ -58,12 +58,13 @@ def _check_links(raw: pl.DataFrame, source: str) -> tuple[pl.DataFrame, Checks]:
         "banned_next": _check_ids(checks, "banned_next", pl.String()),
         "osm_nodes": _check_ids(checks, "osm_nodes", pl.Int64()),
     }
-    checks.refuse("link_id", {SUMMARY: columns["link_id"].str.contains(_SUMMARY).fill_null(False).to_numpy()})
+    links = pl.DataFrame(columns, nan_to_null=True)
+    checks.refuse("link_id", {SUMMARY: links["link_id"].str.contains(_SUMMARY).fill_null(False).to_numpy()})
     for row, field, reason in checks.faults():
         value = raw[field or TEXT][row] if (field or TEXT) in raw else None
         found = "" if value is None else f"; found {str(value).removeprefix(JSON_MARK)[:80]!r}"
         raise InputError(f"{source}, {checks.where(row)}: {field or 'the line'} {reason}{found}")
-    return pl.DataFrame(columns, nan_to_null=True), Checks(raw.select("^#(line|row)$"))
+    return links, Checks(raw.select("^#(line|row)$"))
 
 
 def _check_ids(checks: Checks, field: str, dtype: pl.DataType) -> pl.Series:
