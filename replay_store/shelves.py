@@ -43,7 +43,7 @@ class Shelf(Generic[Value]):
             yield key.removeprefix(self.prefix).decode()
 
     def items(self) -> Iterator[tuple[str, Value]]:
-        return ((name, self.decode(self.db[self.key(name)])) for name in self.names())
+        return ((name, self.decode(self.raw(name) or b"")) for name in self.names())
 
 
 class Batch:

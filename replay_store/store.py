@@ -45,7 +45,7 @@ class Store:
             self._marker.close()
             raise
         self._writing = WriteOptions()
-        self._writing.sync, self._writing.disable_wal = durable, not durable
+        self._writing.sync, self._writing.disable_wal = durable, not durable  # type: ignore[method-assign, assignment]
         db, frames = self._db, (encode_frame, decode_frame)
 
         self.state: Shelf[Any] = Shelf(db, b"state/", orjson.dumps, orjson.loads)
