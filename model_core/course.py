@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, is_dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from model_core.descent import Lesson
 from model_core.history import History, Segment, buffers, latest, trip_count
 from model_core.inputs import Inputs
 from model_core.models.base import Model
-from model_core.models.batch import batches_of
+from model_core.models.batch import LinkBatch, RouteBatch, batches_of
 from model_core.network import Network
 from model_core.records import LABELS, label_key
 from model_core.settings import LearningSettings
@@ -106,6 +106,6 @@ def batch_for(trips: int) -> int:
 
 
 def _moved(value: Any, device: str) -> Any:
-    if is_dataclass(value):
+    if isinstance(value, Lesson | LinkBatch | RouteBatch):
         return type(value)(*(_moved(part, device) for part in vars(value).values()))
     return value.to(device) if isinstance(value, torch.Tensor) else value

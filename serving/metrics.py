@@ -56,9 +56,10 @@ class ModelMetrics(Collector):
         yield GaugeMetricFamily("dseta_ready", "1 once a model is being served.", predictor.ready)
         if not predictor.ready:
             return
-        yield InfoMetricFamily("dseta_model", "The version being served.", {"version": predictor.version})
-        yield GaugeMetricFamily("dseta_model_age_seconds", "Since the model was trained.", predictor.model_age_s)
         served = predictor.served()
+        about = {"version": served.snapshot.version, "kind": served.snapshot.release.model.kind}
+        yield InfoMetricFamily("dseta_model", "The version being served.", about)
+        yield GaugeMetricFamily("dseta_model_age_seconds", "Since the model was trained.", predictor.model_age_s)
         yield GaugeMetricFamily(
             "dseta_update_age_seconds", "Since the last update.", served.now() - served.snapshot.clock
         )

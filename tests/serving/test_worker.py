@@ -28,7 +28,7 @@ def test_a_worker_swaps_under_requests_and_exits_cleanly_on_sigterm(run, cluster
             publisher.publish(run.updates[1:])
             asking.result()
         metrics = call(port, "/metrics")[1]
-        assert f'dseta_model_info{{version="{run.updates[-1].version}"}} 1.0' in metrics
+        assert f'dseta_model_info{{kind="wide-deep",version="{run.updates[-1].version}"}} 1.0' in metrics
         assert "dseta_skipped_updates_total 0.0" in metrics
         assert "dseta_traffic_age_seconds " in metrics
         worker.terminate()
