@@ -11,7 +11,7 @@ from typing import Self
 
 import torch
 
-from model_core.errors import DsetaError, InputError
+from model_core.errors import DsetaError, FormatError, InputError
 from model_core.messages import Update
 from serving.follower import Follower
 from serving.kafka import Cluster
@@ -119,7 +119,11 @@ class Subscriber(Predictor):
     def _swap(self, served: Served) -> None:
         version = served.snapshot.version
         is_new = self._served is None or self._served.snapshot.version != version
-        self.switch(served)
+        try:
+            self.switch(served)
+        except FormatError as error:
+            self._skip(f"{self._cluster.topic('models')}: {error}")
+            return
         self.swaps += is_new
         self._has_model.set()
         if is_new:

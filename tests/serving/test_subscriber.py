@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import dseta
+from model_core.snapshot import Snapshot
 from serving.kafka import Cluster
 from serving.publisher import Publisher
 from tests.support.kafka import free_port
@@ -63,6 +64,20 @@ def test_no_request_fails_through_damage_and_a_rollback_and_every_worker_ends_on
     expected = about(run.predictor([first]).predict_batch(run.queries))
     assert worker.predict_batch(run.queries) == expected
     assert new.predict_batch(run.queries) == expected
+
+
+def test_a_model_that_fails_only_when_it_is_warmed_is_skipped(run, cluster, publisher, monkeypatch):
+    first, second = run.of_kind("base")[-2:]
+    warmed = Snapshot.warmed
+    monkeypatch.setattr(
+        Snapshot, "warmed", lambda self, now: warmed(self, now) if self.version != first.version else 1 / 0
+    )
+    publisher.publish([first])
+    with dseta.Subscriber(cluster.brokers, cluster.city) as worker:
+        eventually(lambda: worker.skipped_updates)
+        publisher.publish([second])
+        worker.wait_until_ready()
+    assert (worker.version, worker.skipped_updates) == (second.version, 1)
 
 
 def test_while_the_broker_is_down_workers_serve_on_and_publishing_can_be_tried_again(run, broker, city, monkeypatch):
