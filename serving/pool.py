@@ -11,6 +11,7 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from multiprocessing.context import ForkProcess
+from pathlib import Path
 
 import torch
 import uvloop
@@ -47,7 +48,6 @@ def run_pool(cluster: Cluster, settings: HttpSettings, count: int) -> None:
             children.append(_Child(settings, address, Board(pages, number, CollectorRegistry()), children))
         for stop_signal in STOP_SIGNALS:
             signal.signal(stop_signal, lambda *_: stopping.set())
-        os.nice(BUILDER_NICENESS)
         _build_until(stopping, cluster, children, Board(pages, 0, CollectorRegistry()))
     finally:
         for child in children:
@@ -71,9 +71,18 @@ def _build_until(stopping: threading.Event, cluster: Cluster, children: Sequence
                 builder.served()  # which sees to the next slot's table
             if swaps != builder.swaps:
                 swaps = builder.swaps
+                _give_way()  # not before the first version: until then there is nothing to give way to
                 ctypes.CDLL(None).malloc_trim(0)  # or glibc keeps the room that the model took before it was shared
         for child in children:  # without waiting for a version that is being built
             child.terminate()
+
+
+def _give_way() -> None:
+    """On Linux each thread has a priority of its own."""
+    niceness = max(os.nice(0), BUILDER_NICENESS)
+    for thread in Path("/proc/self/task").iterdir():
+        with suppress(ProcessLookupError):
+            os.setpriority(os.PRIO_PROCESS, int(thread.name), niceness)
 
 
 class _Builder(Subscriber):

@@ -68,6 +68,7 @@ def test_all_processes_swap_under_requests_count_together_and_drain_on_a_signal(
         assert counts == sorted(counts)
         eventually(lambda: samples(port, "dseta_http_request_seconds_count", path="/v1/eta") == [len(counts)])
         assert samples(port, "dseta_model_info", version=run.updates[-1].version) == [1]
+        assert os.getpriority(os.PRIO_PROCESS, parent.pid) >= 10
         assert samples(port, "dseta_skipped_updates_total") == [0]
 
         body = json.dumps(queries[0]).encode()
