@@ -17,15 +17,15 @@ import torch
 from benchmarks.cities import CACHE
 from benchmarks.library import pad
 from dseta.simulator import city_of_size, simulate_days
-from model_core.descent import descend, loss_of
 from model_core.messages import Update
 from model_core.models.layers import Table
 from model_core.models.weights import clone
 from model_core.settings import LearningSettings
+from model_core.training.descent import descend, loss_of
 from replay_store.store import Store
 from serving.predictor import Predictor
 from streams.engine import Engine
-from streams.readers import read_events, read_network
+from streams.files.readers import read_events, read_network
 
 DAYS = 3
 

@@ -15,7 +15,7 @@ from model_core.messages import Update
 from model_core.settings import LearningSettings
 from replay_store.store import Store
 from streams.engine import Engine
-from streams.readers import read_events, read_network
+from streams.files.readers import read_events, read_network
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "dseta"
 SIZES = 75_000, 1_800_000

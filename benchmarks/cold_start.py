@@ -15,13 +15,13 @@ from rich.progress import Progress
 
 from benchmarks.real_cities import TEST_FROM, real_city
 from dseta.evaluation.backtest import backtest
-from model_core import selection, thin_training
-from model_core.cross_fit import cross_fit, fit_profile
-from model_core.inputs import Inputs
 from model_core.metrics import mae_s, rmse_s
 from model_core.models.dagrn import Dagrn, PublishedDagrn
 from model_core.records import Events, Routes
 from model_core.settings import LearningSettings
+from model_core.traffic.inputs import Inputs
+from model_core.training import selection, thin_training
+from model_core.training.cross_fit import cross_fit, fit_profile
 from replay_store.store import Store
 from streams.engine import Engine
 

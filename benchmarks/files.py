@@ -15,8 +15,8 @@ import polars as pl
 
 from benchmarks.ingest import city_files
 from benchmarks.matching import CITY, DATA, timed
-from streams.gps_files import read_fixes
-from streams.readers import read_events, read_network
+from streams.files.readers import read_events, read_network
+from streams.gps.files import read_fixes
 from tests.support.kafka import Broker
 
 ZONE = ZoneInfo("UTC")

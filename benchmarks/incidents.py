@@ -15,7 +15,7 @@ from rich.progress import Progress
 from dseta.evaluation.backtest import backtest
 from dseta.simulator import BENCH, simulate
 from model_core.settings import LearningSettings
-from streams.readers import read_events, read_network
+from streams.files.readers import read_events, read_network
 
 ZONE = ZoneInfo(BENCH.zone)
 

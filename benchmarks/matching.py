@@ -23,11 +23,11 @@ import shapely
 
 from model_core.matching.foreign import links_of
 from model_core.matching.matcher import Matcher
-from model_core.network import LINKS, METRES_PER_DEGREE, Network
-from model_core.osm import import_links
+from model_core.roads.network import LINKS, METRES_PER_DEGREE, Network
+from model_core.roads.osm import import_links
 from model_core.validation.links import network_of
-from streams.gps_files import read_fixes
-from streams.readers import read_network
+from streams.files.readers import read_network
+from streams.gps.files import read_fixes
 from tests.support.roads import polyline_of
 
 DATA = Path(os.environ.get("DSETA_DATA", "../shared/data"))

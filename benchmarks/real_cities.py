@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from streams.readers import read_events, read_network
+from streams.files.readers import read_events, read_network
 
 DATA = Path(os.environ.get("DSETA_DATA", "../shared/data"))
 TEST_FROM = {

@@ -18,13 +18,13 @@ from model_core.settings import LearningSettings
 from replay_store.store import Store
 from serving.http import run_until_signalled
 from serving.settings import HttpSettings
-from streams.batches import Kind
-from streams.decoding import Decoder
 from streams.engine import Engine
-from streams.feeds import Feed, file_feeds
-from streams.http_source import HttpSource
-from streams.readers import read_events, read_network
-from streams.service import learn_from_http
+from streams.files.feeds import Feed, file_feeds
+from streams.files.readers import read_events, read_network
+from streams.messages.batches import Kind
+from streams.messages.decoding import Decoder
+from streams.service.http_source import HttpSource
+from streams.service.process import learn_from_http
 from streams.settings import StreamSettings
 
 log = logging.getLogger(__name__)

@@ -18,12 +18,12 @@ from model_core.calendar import date_of
 from model_core.errors import InputError
 from model_core.messages import Alert, Update, Verdict
 from model_core.records import QUERIES, Reject
-from model_core.rounds import Stage
 from model_core.settings import LearningSettings
+from model_core.training.rounds import Stage
 from replay_store.store import Store
 from serving.predictor import Predictor, Served
 from streams.engine import Engine
-from streams.recording import Recording
+from streams.recordings.recording import Recording
 
 __all__ = ["Alert", "Reject", "Replay", "Verdict"]
 

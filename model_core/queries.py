@@ -16,9 +16,9 @@ import pyarrow as pa
 
 from model_core.arrays import offsets_of
 from model_core.errors import InputError
-from model_core.link_index import keys_of_texts, pack_keys
-from model_core.network import Network
 from model_core.records import LABELS, NUMBERS, Routes, label_key, label_keys
+from model_core.roads.link_index import keys_of_texts, pack_keys
+from model_core.roads.network import Network
 from model_core.validation.checks import Checks
 from model_core.validation.ids import MAX_ID_BYTES
 from model_core.validation.numbers import RANGES

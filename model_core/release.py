@@ -8,8 +8,8 @@ from model_core.bundle import pack, unpack
 from model_core.errors import FormatError
 from model_core.models.base import LinkSum, Model
 from model_core.models.weights import fork, new_model, weights_of, with_weights
-from model_core.network import Network
-from model_core.profile import Profile
+from model_core.roads.network import Network
+from model_core.traffic.profile import Profile
 
 UNTRAINED = "link-sum"  # the version that serves before anything has been learned
 

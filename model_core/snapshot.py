@@ -19,16 +19,16 @@ from model_core.bundle import Groups, as_array, pack, unpack
 from model_core.calendar import Calendar
 from model_core.calibration import Calibration
 from model_core.errors import FormatError
-from model_core.inputs import Inputs
-from model_core.journal import ENTRY
 from model_core.messages import Update
 from model_core.models.base import LINKS_AT_ONCE
 from model_core.models.batch import LinkBatch, RouteBatch
-from model_core.network import Network
 from model_core.records import SLOT_S, Routes
 from model_core.release import Release
-from model_core.route_shape import shape_of
-from model_core.traffic import HINDSIGHT_S, Entries, Traffic
+from model_core.roads.network import Network
+from model_core.roads.route_shape import shape_of
+from model_core.traffic.inputs import Inputs
+from model_core.traffic.journal import ENTRY
+from model_core.traffic.live import HINDSIGHT_S, Entries, Traffic
 
 
 @dataclass(frozen=True)

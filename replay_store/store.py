@@ -13,9 +13,9 @@ import polars as pl
 from rocksdict import BlockBasedOptions, Checkpoint, DBCompressionType, Options, Rdict, WriteOptions
 
 from model_core.errors import DsetaError, FormatError
-from model_core.history import Segment
 from model_core.messages import Alert, Update, Verdict
 from model_core.records import READINGS, Reject
+from model_core.training.history import Segment
 from replay_store.shelves import Batch, Shelf, compress_frame, decode_frame, encode_frame, numbered
 
 FORMAT = 1

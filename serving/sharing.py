@@ -19,7 +19,7 @@ import pyarrow as pa
 import torch
 
 from model_core.arrays import Array
-from model_core.network import Network
+from model_core.roads.network import Network
 from serving.predictor import Served
 
 

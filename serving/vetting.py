@@ -9,9 +9,9 @@ import numpy as np
 from polars.exceptions import PanicException
 
 from model_core.errors import FormatError
-from model_core.profile import Profile
 from model_core.records import LABELS, NUMBERS, Routes
 from model_core.snapshot import Snapshot
+from model_core.traffic.profile import Profile
 
 LAST_TIME = 2**33  # in the 23rd century
 

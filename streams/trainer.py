@@ -17,17 +17,17 @@ import numpy as np
 import torch
 from torch import distributed
 
-from model_core import selection, stages
 from model_core.bundle import pack, unpack
 from model_core.calendar import Calendar
-from model_core.course import Course
 from model_core.errors import DsetaError, InputError
-from model_core.history import Segment
 from model_core.models.base import Model
 from model_core.models.weights import new_model, weights_of, with_weights
 from model_core.models.wide_deep import WideDeep
 from model_core.settings import LearningSettings
 from model_core.snapshot import decode_network
+from model_core.training import selection, stages
+from model_core.training.course import Course
+from model_core.training.history import Segment
 from replay_store.store import Store
 
 SILENT_S = 3600  # training may take any time, but if it makes no step for this long it has hung

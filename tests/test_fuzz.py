@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks.fuzz import Fuzzer, is_sane
 from model_core.matching.matcher import Matcher
-from streams.decoding import Decoder
-from streams.gps_messages import decode_fixes
+from streams.gps.messages import decode_fixes
+from streams.messages.decoding import Decoder
 from tests.support.updates import ZONE, tiny_city
 
 

@@ -40,8 +40,8 @@ def backtest(
 
     from dseta.evaluation import backtest as evaluation
     from dseta.evaluation.outputs import write_outputs
-    from streams.readers import read_events, read_network
-    from streams.recording import Recording
+    from streams.files.readers import read_events, read_network
+    from streams.recordings.recording import Recording
 
     if recording:
         recorded = Recording.load(recording)

@@ -31,9 +31,9 @@ def check(
     zone, layout = settings.zone, settings.layout
 
     from serving.kafka import Cluster
-    from streams.decoding import Decoder
-    from streams.dry_run import describe, is_sound, sample_topics
-    from streams.readers import read_events, read_network
+    from streams.files.readers import read_events, read_network
+    from streams.messages.decoding import Decoder
+    from streams.messages.dry_run import describe, is_sound, sample_topics
 
     links = read_network(network)
     if trips or traffic:

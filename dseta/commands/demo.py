@@ -40,7 +40,7 @@ def _backtest(out: Path, seed: int) -> None:
     from dseta.evaluation.outputs import write_outputs
     from dseta.simulator import DEMO, simulate
     from model_core.settings import LearningSettings
-    from streams.readers import read_events, read_network
+    from streams.files.readers import read_events, read_network
 
     with progress_bars() as progress:
         task = progress.add_task("Simulating a city", total=None)

@@ -28,18 +28,18 @@ def match(
 
     settings = load_settings(config, timezone=timezone, brokers=brokers, city=city)
     from model_core.matching.matcher import Matcher
-    from streams.readers import read_network
+    from streams.files.readers import read_network
 
     if gps and out and not brokers:
         if out.resolve() in (gps.resolve(), network.resolve()):
             raise InputError(f"--out would overwrite {out}")
-        from streams.gps_files import match_file
+        from streams.gps.files import match_file
 
         typer.echo(match_file(Matcher(read_network(network)), gps, out, settings.timezone, interval_s))
     elif settings.brokers and not gps and not out:
         from serving.http import run_until_signalled
         from serving.kafka import Cluster
-        from streams.gps_service import match_from_kafka
+        from streams.gps.service import match_from_kafka
 
         cluster = Cluster(settings.brokers, settings.city, settings.kafka)
         run_until_signalled(match_from_kafka(Matcher(read_network(network)), cluster, settings.timezone, silence_s))

@@ -37,7 +37,7 @@ def rollback(
     """Serve a stored version on every worker, and learn nothing until the rollback is lifted."""
     if (version is None) != lift:
         raise InputError("give either a version from `dseta models list`, or --lift")
-    from streams.control import hold
+    from streams.service.control import hold
 
     when = "" if hold(store, version) else " once the learner starts"
     typer.echo(f"learning goes on{when}" if lift else f"workers switch to {version}{when}, and keep it until --lift")

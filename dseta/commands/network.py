@@ -22,7 +22,7 @@ def import_extract(
         raise InputError(f"--out must end in .csv or .parquet, which {out} does not")
     import polars as pl
 
-    from model_core.osm import import_links
+    from model_core.roads.osm import import_links
 
     links = import_links(extract)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -40,8 +40,8 @@ def import_extract(
 @app.command()
 def check(links: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The link table.")]) -> None:
     """Report duplicates, islands and impossible lengths. Fails if a finding would spoil answers."""
-    from model_core.network_checks import check_network
-    from streams.readers import read_network
+    from model_core.roads.network_checks import check_network
+    from streams.files.readers import read_network
 
     network = read_network(links)
     typer.echo(f"{links}: {network.open.sum():,} links, {network.length_m[network.open].sum() / 1000:,.0f} km")

@@ -12,7 +12,7 @@ from model_core.errors import InputError
 
 if TYPE_CHECKING:
     from dseta.settings import Settings
-    from streams.recording import Recording
+    from streams.recordings.recording import Recording
 
 app = typer.Typer()
 
@@ -57,7 +57,7 @@ def record(
     if not any(counts.values()):
         raise InputError("no message falls in that span: --from and --until are the local times of the events")
     if pseudonymise:
-        from streams.pseudonyms import pseudonymised
+        from streams.recordings.pseudonyms import pseudonymised
 
         recording = pseudonymised(recording)
     recording.save(out)
@@ -67,7 +67,7 @@ def record(
 
 def _from_topics(settings: "Settings", start: str, until: str | None, untrained: bool) -> "Recording":
     from model_core.snapshot import Snapshot
-    from streams import recorder
+    from streams.recordings import recorder
 
     updates = recorder.published(settings.cluster)
     newest = Snapshot.of(next(update for update in reversed(updates) if update.kind == "base"))
@@ -86,10 +86,10 @@ def _from_files(
     untrained: bool,
 ) -> "Recording":
     from model_core.records import Events
-    from streams import recorder
     from streams.clock import set_aside
-    from streams.feeds import file_feeds
-    from streams.readers import read_events, read_network
+    from streams.files.feeds import file_feeds
+    from streams.files.readers import read_events, read_network
+    from streams.recordings import recorder
 
     zone, layout, lag_s = settings.zone, settings.layout, settings.stream.traffic_lag_s
     links, (first, end) = read_network(network), _span(start, until, zone)

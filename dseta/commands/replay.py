@@ -26,15 +26,15 @@ def replay(
 ) -> None:
     """Feed files or a recording to a city's topics in time order."""
     from dseta.settings import load_settings
-    from streams import replay as replaying
-    from streams.feeds import file_feeds
+    from streams.files.feeds import file_feeds
+    from streams.recordings import replay as replaying
 
     settings = load_settings(config, brokers=brokers, city=city, timezone=timezone)
     cluster = settings.cluster
     if speed is not None and not speed > 0:
         raise InputError("--speed must be above 0")
     if recording and not trips and not traffic:
-        from streams.recording import Recording
+        from streams.recordings.recording import Recording
 
         recorded = Recording.load(recording)
         zone, feeds = recorded.served.zone, {kind: recorded.feed(kind) for kind in recorded.messages}

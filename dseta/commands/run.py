@@ -46,7 +46,7 @@ def run(
     )
     stream, layout, first = settings.stream, settings.layout, None
     if recording:
-        from streams.recording import Recording
+        from streams.recordings.recording import Recording
 
         recorded = Recording.load(recording)
         first, layout = recorded.served, recorded.layout
@@ -58,12 +58,12 @@ def run(
     from replay_store.store import Store
     from serving.http import run_until_signalled
     from streams.clock import set_aside
-    from streams.decoding import Decoder
     from streams.engine import Engine
-    from streams.lease import Lease
-    from streams.readers import read_events, read_network
-    from streams.service import learn_from_http, learn_from_kafka
-    from streams.sinks import served_beyond
+    from streams.files.readers import read_events, read_network
+    from streams.messages.decoding import Decoder
+    from streams.service.lease import Lease
+    from streams.service.process import learn_from_http, learn_from_kafka
+    from streams.service.sinks import served_beyond
 
     links = read_network(network) if network else recorded.served.network
     with ExitStack() as stack:

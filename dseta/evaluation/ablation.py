@@ -8,10 +8,10 @@ import numpy as np
 from rich.progress import Progress
 
 from dseta.evaluation.departures import Departures
-from model_core import rounds, selection, stages
 from model_core.arrays import Floats
-from model_core.course import Course
 from model_core.models.base import LinkSum, Model
+from model_core.training import rounds, selection, stages
+from model_core.training.course import Course
 from streams.engine import Engine
 
 # From a course and the model to start from, to a model that passed the guard or None.

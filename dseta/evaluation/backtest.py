@@ -18,18 +18,18 @@ from dseta.peers import compare, require_lightgbm
 from dseta.report import Result
 from model_core.calendar import HOUR_S
 from model_core.errors import InputError
-from model_core.history import Segment
-from model_core.inputs import Inputs
 from model_core.messages import Alert, Verdict
-from model_core.network import Network
 from model_core.records import SLOT_S, TRIPS, Events, Reject
+from model_core.roads.network import Network
 from model_core.settings import LearningSettings
 from model_core.snapshot import Snapshot
+from model_core.traffic.inputs import Inputs
+from model_core.training.history import Segment
 from replay_store.shelves import Batch
 from replay_store.store import Store
 from streams.clock import set_aside
 from streams.engine import Engine
-from streams.intake import STEP_S
+from streams.engine.intake import STEP_S
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ import polars as pl
 
 from model_core.arrays import Floats
 from model_core.calendar import Calendar
-from model_core.inputs import Inputs, Link, link_time_sum
 from model_core.models.base import Model
-from model_core.network import Network
 from model_core.records import Routes, as_planned
-from model_core.route_shape import shape_of
+from model_core.roads.network import Network
+from model_core.roads.route_shape import shape_of
 from model_core.snapshot import Snapshot
+from model_core.traffic.inputs import Inputs, Link, link_time_sum
 
 
 class Departures:

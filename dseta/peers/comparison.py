@@ -12,8 +12,8 @@ from dseta.peers.hoeffding import grow_tree
 from model_core.arrays import Floats, Ints
 from model_core.calendar import Calendar
 from model_core.errors import DsetaError
-from model_core.network import Network
 from model_core.records import as_planned
+from model_core.roads.network import Network
 
 
 def require_lightgbm() -> None:

@@ -5,10 +5,10 @@ import polars as pl
 
 from model_core.arrays import Array, Floats, Ints, kernel
 from model_core.calendar import DAY_S, DAY_SLOTS, HOLIDAY, HOUR_S, Calendar
-from model_core.network import Network
-from model_core.places import cells
 from model_core.records import Routes
-from model_core.route_shape import CROW_M, LENGTH_M, REACH_M, TURNS, shape_of
+from model_core.roads.network import Network
+from model_core.roads.places import cells
+from model_core.roads.route_shape import CROW_M, LENGTH_M, REACH_M, TURNS, shape_of
 
 CHUNK_TRIPS = 50_000
 PLACE_M = 250

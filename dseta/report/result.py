@@ -9,9 +9,9 @@ import polars as pl
 
 from model_core.arrays import Floats
 from model_core.messages import Alert, Verdict
-from model_core.network import Network
 from model_core.records import Routes
-from model_core.route_shape import LENGTH_M, shape_of
+from model_core.roads.network import Network
+from model_core.roads.route_shape import LENGTH_M, shape_of
 
 CHUNK_TRIPS = 50_000
 

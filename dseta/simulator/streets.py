@@ -7,7 +7,7 @@ import polars as pl
 
 from dseta.simulator.scenario import Scenario
 from model_core.arrays import Array, Flags, Floats, Ints
-from model_core.network import METRES_PER_DEGREE
+from model_core.roads.network import METRES_PER_DEGREE
 
 BLOCK_M = 220.0
 CENTRE = (10.0, 51.0)  # lon, lat

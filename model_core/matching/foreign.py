@@ -9,8 +9,8 @@ import numpy as np
 from model_core.arrays import Array, Floats, Ints, flatten, kernel
 from model_core.errors import InputError
 from model_core.matching.matcher import Matcher
-from model_core.network import Network
 from model_core.queries import QueryError
+from model_core.roads.network import Network
 
 MAX_POINTS = 100_000
 SHAPE_NOISE_M = 3.0  # two maps draw the same road a little apart

@@ -13,8 +13,8 @@ from model_core.matching.roads import RADIUS_M, Roads, roads_of
 from model_core.matching.search import Workspace, workspace
 from model_core.matching.timing import time_route
 from model_core.matching.viterbi import SPACING, Break, follow
-from model_core.network import Network
 from model_core.records import Reject
+from model_core.roads.network import Network
 from model_core.validation.raw import RECORD_CHARS
 from model_core.validation.routes import MAX_ROUTE_LINKS
 

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from model_core.arrays import Floats
 from model_core.calendar import Calendar
-from model_core.inputs import Inputs
 from model_core.models.batch import LinkBatch, RouteBatch, batches_of
-from model_core.network import Network
+from model_core.roads.network import Network
+from model_core.traffic.inputs import Inputs
 
 USUAL_SPREAD = 0.25  # the logarithm of eta over p10, and of p90 over eta, before any learning
 _REACH = torch.tensor([0.2, 0.5, 0.5])  # how far one unit of a last layer moves each output

@@ -9,11 +9,10 @@ from torch import Tensor
 
 from model_core.arrays import Floats, Ints, kernel
 from model_core.calendar import Calendar
-from model_core.inputs import STEP, Inputs, Link, Route, link_seconds
-from model_core.network import Network
-from model_core.places import ATTRIBUTES, CELLS, places
 from model_core.records import Routes
-from model_core.route_shape import (
+from model_core.roads.network import Network
+from model_core.roads.places import ATTRIBUTES, CELLS, places
+from model_core.roads.route_shape import (
     BENDING,
     CROW_M,
     EARLY_U_TURNS,
@@ -30,7 +29,8 @@ from model_core.route_shape import (
     Shape,
     shape_of,
 )
-from model_core.week import CLOCK, LINK_CLOCK
+from model_core.traffic.inputs import STEP, Inputs, Link, Route, link_seconds
+from model_core.traffic.week import CLOCK, LINK_CLOCK
 
 LINK_FEATURES = len(Link) + ATTRIBUTES + LINK_CLOCK
 ROUTE_FEATURES = len(Route) - 1 + CLOCK.shape[1] + TURNS + 2 * ATTRIBUTES + 16

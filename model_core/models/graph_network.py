@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from model_core.arrays import Ints, take_rows
-from model_core.line_graph import LineGraph, line_graph
 from model_core.models.layers import Dense, Table
-from model_core.network import CLASS_SPEEDS_KMH, Network
-from model_core.places import ATTRIBUTES, places
-from model_core.route_shape import TURNS
+from model_core.roads.line_graph import LineGraph, line_graph
+from model_core.roads.network import CLASS_SPEEDS_KMH, Network
+from model_core.roads.places import ATTRIBUTES, places
+from model_core.roads.route_shape import TURNS
 
 
 @dataclass(frozen=True)

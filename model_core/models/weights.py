@@ -10,7 +10,7 @@ from model_core.models.base import LinkSum, Model
 from model_core.models.dagrn import Dagrn, PublishedDagrn
 from model_core.models.layers import Table
 from model_core.models.wide_deep import WideDeep
-from model_core.network import Network
+from model_core.roads.network import Network
 
 KINDS: dict[str, type[Model]] = {kind.kind: kind for kind in (LinkSum, Dagrn, PublishedDagrn, WideDeep)}
 

@@ -7,10 +7,10 @@ from torch.nn import functional
 from model_core.models.base import Model, corrected, sum_along
 from model_core.models.batch import END_CELLS, LINK_FEATURES, ROUTE_FEATURES, LinkBatch, RouteBatch
 from model_core.models.layers import Dense, Table, Vocabulary, dropout
-from model_core.network import Network
-from model_core.places import CELLS, places
 from model_core.records import LABELS
-from model_core.route_shape import STRETCHES
+from model_core.roads.network import Network
+from model_core.roads.places import CELLS, places
+from model_core.roads.route_shape import STRETCHES
 
 IDS, HIDDEN, TRAITS, HEAD = 4, 32, 6, 64  # widths
 DROPOUT = 0.2

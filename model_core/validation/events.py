@@ -13,8 +13,8 @@ import pyarrow as pa
 from model_core.arrays import Array, Floats, Ints
 from model_core.errors import InputError
 from model_core.layout import KMH_PER, SECONDS_PER, STANDARD, LayoutSettings, TrafficField, TripField
-from model_core.network import Network
 from model_core.records import NUMBERS, READINGS, SLOT_S, TRIPS, Events, Reject
+from model_core.roads.network import Network
 from model_core.validation.checks import Checks, require_columns
 from model_core.validation.numbers import MAX_DURATION_S, MAX_SPEED_KMH, out_of_range
 from model_core.validation.raw import JSON_MARK, RECORD_CHARS, TEXT, follow_paths

@@ -8,7 +8,7 @@ import shapely
 
 from model_core.arrays import Array, nest
 from model_core.errors import InputError
-from model_core.network import LINKS, Network
+from model_core.roads.network import LINKS, Network
 from model_core.validation.checks import Checks, require_columns
 from model_core.validation.ids import rows_with
 from model_core.validation.raw import JSON_MARK, TEXT, is_text, present, trimmed

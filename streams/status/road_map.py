@@ -6,9 +6,9 @@ import numpy as np
 
 from model_core.arrays import Floats, Ints
 from model_core.calendar import DAY_SLOTS
-from model_core.inputs import link_seconds
-from model_core.network import Network
+from model_core.roads.network import Network
 from model_core.snapshot import Snapshot
+from model_core.traffic.inputs import link_seconds
 
 CELLS = 250  # along the longer side; a city with more links than cells shows the fastest road in each
 SIDE = 4000  # the drawing's units along that side

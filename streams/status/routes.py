@@ -12,7 +12,7 @@ import orjson
 from serving.http import JSON, Handlers, Response
 from serving.settings import HttpSettings
 from streams.clock import NEVER
-from streams.learner import Learner
+from streams.service.learner import Learner
 from streams.status.board import Board
 from streams.status.road_map import delays_pct, drawn_links
 

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import dseta
 from dseta.cli import app
 from dseta.testing import Replay
-from streams.recorder import served_at
+from streams.recordings.recorder import served_at
 from tests.support.recordings import a_trip, at, tiny_recording, with_messages
 from tests.support.serving import about
 from tests.support.updates import sample_updates

@@ -5,7 +5,7 @@ import polars as pl
 
 from dseta import Subscriber
 from dseta.simulator import Scenario, simulate
-from model_core import selection
+from model_core.training import selection
 from serving.kafka import Cluster
 from tests.support.processes import started
 from tests.support.serving import eventually

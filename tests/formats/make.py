@@ -20,8 +20,8 @@ from replay_store.store import Store
 from serving.predictor import Predictor
 from serving.topic import FORMAT, MANIFEST_KEY, Manifest, checksum, split
 from streams.engine import Engine
-from streams.feeds import file_feeds
-from streams.recorder import record_feeds
+from streams.files.feeds import file_feeds
+from streams.recordings.recorder import record_feeds
 from tests.support.engines import between, letters
 
 SCENARIO = Scenario(links=100, days=1, trips_per_day=300, route_links=5, feed_coverage=0.03)

@@ -16,7 +16,7 @@ from replay_store.store import Store
 from serving.predictor import Predictor, Served
 from serving.topic import MANIFEST_KEY, Manifest
 from streams.engine import Engine
-from streams.takeover import known_network
+from streams.engine.takeover import known_network
 from tests.support.engines import letters
 
 

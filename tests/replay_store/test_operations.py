@@ -14,7 +14,7 @@ from model_core.errors import DsetaError, FormatError
 from model_core.messages import Update
 from replay_store.check import check
 from replay_store.store import Store
-from streams.control import answer_commands
+from streams.service.control import answer_commands
 from tests.support.engines import between, letters, open_engine, trained_store
 from tests.support.updates import tiny_city
 

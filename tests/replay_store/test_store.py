@@ -2,9 +2,9 @@ import polars as pl
 import pytest
 
 from model_core.errors import DsetaError, FormatError
-from model_core.history import Segment
 from model_core.messages import Alert, Update
 from model_core.records import Reject
+from model_core.training.history import Segment
 from replay_store.queues import Outbox, Rows
 from replay_store.store import Store
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from model_core.line_graph import line_graph
 from model_core.models.weights import KINDS, new_model
-from model_core.places import places
+from model_core.roads.line_graph import line_graph
+from model_core.roads.places import places
 from model_core.snapshot import decode_network
 from serving.predictor import Served, advance
 from serving.sharing import Receiver, Sender

@@ -3,8 +3,8 @@ import sys
 import pytest
 
 from dseta.simulator import TINY
-from model_core import guard
 from model_core.messages import Alert
+from model_core.training import guard
 from tests.support.engines import between, letters, open_engine, trained_store
 from tests.support.updates import tiny_city
 
@@ -27,7 +27,7 @@ def after_the_next_night(path, **settings):
 @pytest.mark.parametrize("stage", ["nightly", "initial"])
 def test_two_processes_under_torchrun_learn_what_one_does(tmp_path, monkeypatch, stage):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    monkeypatch.setattr("streams.engine.outgrown", lambda *_: stage == "initial")
+    monkeypatch.setattr("streams.engine.engine.outgrown", lambda *_: stage == "initial")
     trainer = *TORCHRUN, *ON_LOOPBACK, "-m", "dseta", "train"
     version, alone_s, _ = after_the_next_night(tmp_path / "one")
     same_version, together_s, alerts = after_the_next_night(tmp_path / "two", trainer=trainer)

@@ -13,8 +13,8 @@ import numpy as np
 from model_core.layout import STANDARD
 from serving.kafka import Cluster
 from serving.publisher import Publisher
-from streams.feeds import traffic_messages, trip_messages
-from streams.tables import read_slices
+from streams.files.feeds import traffic_messages, trip_messages
+from streams.files.tables import read_slices
 from tests.support.processes import Process, started
 from tests.support.serving import call
 

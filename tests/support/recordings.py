@@ -10,9 +10,9 @@ import polars as pl
 
 from dseta.simulator import TINY
 from model_core.layout import STANDARD
-from streams.feeds import file_feeds
-from streams.recorder import record_feeds, served_at
-from streams.recording import MESSAGES
+from streams.files.feeds import file_feeds
+from streams.recordings.recorder import record_feeds, served_at
+from streams.recordings.recording import MESSAGES
 from tests.support.updates import ZONE, sample_updates, tiny_city
 
 

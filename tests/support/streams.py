@@ -11,7 +11,7 @@ import uvloop
 from confluent_kafka import TopicPartition
 
 from model_core.messages import Alert
-from streams.stats import Stats
+from streams.engine.stats import Stats
 
 
 def send(cluster, name, values, partition=0):

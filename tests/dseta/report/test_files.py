@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from dseta.report import print_summary, write_predictions, write_report
-from model_core.network import Network
+from model_core.roads.network import Network
 
 
 @pytest.mark.filterwarnings("error")

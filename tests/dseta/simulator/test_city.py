@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from dseta.simulator import BENCH, DEMO, TINY, Incident, Scenario, city_of_size, simulate, simulate_days
 from model_core.errors import InputError
-from streams.readers import read_events, read_network
+from streams.files.readers import read_events, read_network
 
 CALM = replace(TINY, rain_share=0, season_per_week=0, incidents=())
 

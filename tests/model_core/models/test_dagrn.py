@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from model_core import thin_training
-from model_core.inputs import Inputs
-from model_core.line_graph import line_graph
 from model_core.models.graph_network import neighbourhood
 from model_core.models.recurrence import BiGru
 from model_core.models.weights import new_model
+from model_core.roads.line_graph import line_graph
+from model_core.traffic.inputs import Inputs
+from model_core.training import thin_training
 
 
 def test_the_ragged_gru_and_its_gradients_agree_with_torchs():

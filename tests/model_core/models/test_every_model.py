@@ -7,17 +7,17 @@ import pytest
 import torch
 
 from dseta.simulator import TINY
-from model_core import guard, selection, stages
 from model_core.arrays import nest
 from model_core.calibration import Calibration
-from model_core.inputs import Inputs
 from model_core.models.dagrn import PublishedDagrn
 from model_core.models.weights import KINDS, clone, new_model
-from model_core.profile import Profile
 from model_core.records import Routes
 from model_core.release import Release
 from model_core.snapshot import Snapshot
-from model_core.traffic import Traffic
+from model_core.traffic.inputs import Inputs
+from model_core.traffic.live import Traffic
+from model_core.traffic.profile import Profile
+from model_core.training import guard, selection, stages
 from tests.support.engines import same_weights
 
 learning = pytest.mark.parametrize("model", [kind for kind in KINDS if kind != "link-sum"], indirect=True)

@@ -14,8 +14,8 @@ from model_core.records import Reject
 from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
 from model_core.validation.numbers import RANGES
 from model_core.validation.schemas import topic_schema
-from streams.decoding import Decoder
-from streams.gps_messages import decode_fixes
+from streams.gps.messages import decode_fixes
+from streams.messages.decoding import Decoder
 from tests.support.street import NOON, READING, STREET, TRIP, ZONE, seeded, spoilt
 
 # To later drafts 1e300 is an integer, though it has lost the digits that would make it an id.

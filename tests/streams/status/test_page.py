@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 
 from dseta.live_demo import play
 from serving.settings import HttpSettings
-from streams.decoding import Decoder
-from streams.service import learn_from_http
+from streams.messages.decoding import Decoder
+from streams.service.process import learn_from_http
 from streams.settings import StreamSettings
 from tests.support.browser import browser_page
 from tests.support.engines import open_engine

@@ -10,7 +10,7 @@ import shapely
 from model_core.records import Reject
 from model_core.validation import network_of
 from serving.settings import HttpSettings
-from streams.recorder import served_at
+from streams.recordings.recorder import served_at
 from streams.status import About, Board, status_handlers
 from streams.status.road_map import CELLS, delays_pct, drawn_links
 from tests.support.engines import open_engine

@@ -15,7 +15,7 @@ from model_core.snapshot import decode_network
 from replay_store.check import check, stored_readings, stored_trips
 from replay_store.store import Store
 from serving.publisher import Publisher
-from streams.kafka_source import SURVEY_EVERY_S
+from streams.service.kafka_source import SURVEY_EVERY_S
 from tests.support.faults.deployment import Deployment
 from tests.support.faults.kinds import FAULTS
 from tests.support.serving import call, eventually

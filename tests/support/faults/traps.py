@@ -9,16 +9,16 @@ import os
 import signal
 import threading
 
-from model_core import stages
 from model_core.calibration import Calibration
 from model_core.models.weights import fork
 from model_core.snapshot import Snapshot
-from model_core.traffic import Traffic
+from model_core.traffic.live import Traffic
+from model_core.training import stages
 from serving.predictor import Served
 from serving.publisher import Publisher
-from streams import jobs, learner, lease
-from streams.engine import Engine
-from streams.sinks import KafkaSink
+from streams.engine import Engine, jobs
+from streams.service import learner, lease
+from streams.service.sinks import KafkaSink
 
 
 def install(folder, queries):

@@ -1,0 +1,174 @@
+"""Live traffic: recent readings and recent trips' slowdowns, fading into the weekly profile as they age."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from model_core.arrays import Array, Flags, Floats, Ints, kernel
+from model_core.calendar import HOUR_S, Calendar
+from model_core.records import SLOT_S, Routes
+from model_core.roads.network import Network, pace_of
+from model_core.roads.places import CELLS, places
+from model_core.roads.route_shape import Shape
+from model_core.traffic.inputs import STEP, Inputs, Link, Route
+from model_core.traffic.journal import Journal, entries_of
+from model_core.traffic.profile import Profile
+from model_core.traffic.profile_fit import reading_weights
+
+Entries = Mapping[str, Array]  # for each journal
+
+CITY = CELLS  # the key of the whole city, after those of its areas
+DRIVERS = 1 << 18
+# No real jam slows a whole city by this much, nor does any lull speed it up so.
+BEYOND_ANY_JAM = np.log(2.5)
+
+
+def _fading(short_min: float, long_min: float, gone_min: int) -> Floats:
+    """[slots of age, 2] weights that halve in the given times and taper to nothing."""
+    age_min = np.arange(0, gone_min, SLOT_S / 60)[:, None]
+    return np.asarray(0.5 ** (age_min / [short_min, long_min]) * (1 - (age_min / gone_min) ** 2), np.float32)
+
+
+FADING = {
+    "link_feed": _fading(5, 20, 60),
+    "area_feed": _fading(5, 20, 60),
+    "link_trips": _fading(10, 30, 60),
+    "area_trips": _fading(15, 60, 120),
+    "drivers": _fading(45, 360, 600),
+}
+MEMORY_S = {name: len(fading) * SLOT_S for name, fading in FADING.items()}
+# A trip that is reported within this time of its departure gets exactly the inputs and the model that it had then.
+HINDSIGHT_S = 4 * HOUR_S
+
+
+@dataclass(frozen=True, eq=False)
+class Traffic:
+    """Immutable. Every read is as of a departure time, so what became known later never reaches it."""
+
+    network: Network
+    calendar: Calendar
+    journals: Mapping[str, Journal]
+
+    @classmethod
+    def empty(cls, network: Network, calendar: Calendar) -> Self:
+        keys = {"link": len(network), "area": CELLS + 1, "drivers": DRIVERS}
+        return cls(network, calendar, {name: Journal.empty(keys[name.split("_")[0]]) for name in FADING})
+
+    def extended(self, entries: Entries, earliest_read: float) -> "Traffic":
+        """With `entries` added. What no departure from `earliest_read` on would see may be forgotten."""
+        grown = {
+            name: self.journals[name].extended(added, earliest_read - MEMORY_S[name] - SLOT_S)
+            for name, added in entries.items()
+        }
+        return replace(self, journals={**self.journals, **grown})
+
+    def entries(self, earliest_read: float) -> Entries:
+        return {name: self.journals[name].since(earliest_read - MEMORY_S[name] - SLOT_S) for name in FADING}
+
+    def has_read(self, links: Ints, slots: Ints) -> Flags:
+        return self.journals["link_feed"].holds(links, slots)
+
+    def feed_entries(self, readings: pl.DataFrame, profile: Profile) -> Entries:
+        """What `readings` add. A link keeps its pace, so that it can be set against any later profile."""
+        if readings.is_empty():
+            return {}
+        links, slots, known = (readings[name].to_numpy(writable=True) for name in ("link", "slot", "time"))
+        pace, weights = pace_of(readings["speed_kmh"].to_numpy()), reading_weights(readings["flow"].to_numpy())
+        slowdown = pace - profile.feed_pace(self.network, links, self.calendar.week_slots(slots * float(SLOT_S)))
+        # An area's pace is that of its metres, so a run of tiny links does not outvote a long one.
+        metres = weights * np.minimum(self.network.length_m[links], 200) / 100
+        areas = entries_of(places(self.network).area[links], known, slots, slowdown, metres)
+        return {"link_feed": entries_of(links, known, slots, pace, weights), "area_feed": _with_city(areas)}
+
+    def trip_entries(self, trips: pl.DataFrame, routes: Routes, share: Floats) -> Entries:
+        """How much slower each trip was than its link-time sum, noted along its route and for its driver."""
+        known, duration_s = trips["time"].to_numpy(), trips["duration_s"].to_numpy()
+        slowdown = np.log(duration_s / trips["link_sum_s"].to_numpy())
+        slots = ((routes.depart + duration_s - 1) // SLOT_S).astype(np.int64)
+        # One trip that far off says more about its own stops, or a broken feed, than about the roads.
+        weights = np.where(abs(slowdown) < 1.2 * BEYOND_ANY_JAM, 1, 1e-3)
+        slowdown = np.clip(slowdown, -0.7, 0.7)
+        owner = np.repeat(np.arange(len(routes)), np.diff(routes.offsets))
+        metres = share * self.network.length_m[routes.links] + 1e-3
+        part = metres / np.add.reduceat(metres, routes.offsets[:-1])[owner]
+        along = known[owner], slots[owner], slowdown[owner]
+        areas = entries_of(places(self.network).area[routes.links], *along, weights[owner] * part)
+        driven = routes.labels[:, 0] != 0
+        return {
+            "link_trips": entries_of(routes.links, *along, weights[owner]),
+            "area_trips": _with_city(areas),
+            "drivers": entries_of(
+                *(column[driven] for column in (_drivers(routes.labels), known, slots, slowdown, weights))
+            ),
+        }
+
+    def link_inputs(self, profile: Profile, links: Ints, times: Floats, week_slots: Ints) -> Ints:
+        """[links, Link], each for a departure at its time."""
+        feed_pace = profile.feed_pace(self.network, links, week_slots)
+        areas = places(self.network).area[links]
+        inputs = np.empty((len(Link), len(links)), np.float32)
+        inputs[Link.USUAL_PACE] = profile.trip_pace(self.network, links, week_slots, feed_pace)
+        inputs[Link.USAGE] = profile.usage[links]
+
+        now, now_weight, lately, weight = self._read("link_feed", links, times)
+        inputs[Link.FEED_SLOWDOWN_NOW] = (now - now_weight * feed_pace) / (now_weight + 1.5)
+        inputs[Link.FEED_SLOWDOWN] = (lately - weight * feed_pace) / (weight + 3)
+        inputs[Link.FEED_WEIGHT] = np.log1p(weight)
+        now, now_weight, *_ = self._read("area_feed", areas, times)
+        inputs[Link.AREA_FEED_SLOWDOWN] = now / (now_weight + 15)
+        *_, lately, weight = self._read("link_trips", links, times)
+        inputs[Link.TRIP_SLOWDOWN] = lately / (weight + 3)
+        *_, lately, weight = self._read("area_trips", areas, times)
+        inputs[Link.AREA_TRIP_SLOWDOWN] = lately / (weight + 1)
+        inputs[Link.AREA_TRIP_WEIGHT] = np.log1p(weight)
+        return np.ascontiguousarray(np.rint(inputs / STEP).astype(np.int16).T)
+
+    def route_inputs(self, profile: Profile, routes: Routes, shape: Shape, week_slots: Ints) -> Floats:
+        """[routes, Route]"""
+        city = np.full(len(routes), CITY, np.int32)
+        keys = {"area_feed": city, "area_trips": city, "drivers": _drivers(routes.labels)}
+        reads = (self.journals[name].read(keys[name], routes.depart, FADING[name]) for name in keys)
+        return _route_inputs(profile.of_routes(routes, shape, week_slots), tuple(reads))
+
+    def inputs(self, profile: Profile, routes: Routes, shape: Shape) -> Inputs:
+        counts, week_slots = np.diff(routes.offsets), self.calendar.week_slots(routes.depart)
+        of_links = self.link_inputs(profile, routes.links, routes.depart.repeat(counts), week_slots.repeat(counts))
+        return Inputs(routes, of_links, self.route_inputs(profile, routes, shape, week_slots))
+
+    def _read(self, name: str, keys: Ints, times: Floats) -> Floats:
+        return self.journals[name].read(keys, times, FADING[name]).T
+
+
+# The weight of the belief that all is as usual: for the city's feed, its trips and the driver; now and lately.
+_ROUTE_PRIORS = np.array([[100, 200], [8, 8], [3, 5]], np.float32)
+
+
+@kernel
+def _route_inputs(usual: Floats, reads: tuple[Floats, ...]) -> Floats:
+    inputs = np.empty((len(usual), Route.CITY_TRIP_WEIGHT.value + 1), np.float32)
+    for route, row in enumerate(inputs):
+        for memory in range(2):
+            row[memory] = usual[route, memory]
+            for source, read in enumerate(reads):
+                total, weight = read[route, 2 * memory], read[route, 2 * memory + 1]
+                row[2 + 2 * source + memory] = total / (weight + _ROUTE_PRIORS[source, memory])
+        row[-1] = reads[1][route, 3] / (reads[1][route, 3] + 30)
+    return inputs
+
+
+@kernel
+def _drivers(labels: Ints) -> Ints:
+    """Key 0, which is never written, for a route without a driver."""
+    keys = np.zeros(len(labels), np.int32)
+    for route, key in enumerate(labels[:, 0]):
+        keys[route] = key and key % (DRIVERS - 1) + 1
+    return keys
+
+
+def _with_city(areas: Array) -> Array:
+    city = entries_of(np.full(len(areas), CITY), areas["known"] * 60.0, areas["slot"], areas["value"], areas["weight"])
+    both = np.concatenate([areas, city])
+    return both[np.argsort(both["known"], kind="stable")]

@@ -1,0 +1,100 @@
+"""Gradient descent, as all three stages of training use it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from model_core.calibration import TAIL
+from model_core.models.base import Model
+from model_core.models.batch import LinkBatch, RouteBatch
+from model_core.models.layers import Table
+from model_core.training import team
+
+HUBER_DELTA = 0.1
+LEARNING_RATE, AT_BATCH = 4e-3, 256  # a smaller batch takes a smaller step
+WEIGHT_DECAY = 0.4
+FIRST_SQUARES = 10.0
+
+
+@dataclass(frozen=True)
+class Lesson:
+    links: LinkBatch
+    routes: RouteBatch
+    duration_s: Tensor
+    weight: Tensor  # of each trip; about 1
+    batch_trips: int  # those that other processes take included
+
+
+def huber(guess: Tensor, target: Tensor) -> Tensor:
+    """On logarithms, where a trip's luck is about as likely to cut either way."""
+    return functional.huber_loss(guess, target, reduction="none", delta=HUBER_DELTA) / HUBER_DELTA
+
+
+def interval_loss(output: Tensor, target: Tensor) -> Tensor:
+    """The pinball loss of p10 and p90, around an eta that it leaves alone."""
+    miss, (below, above) = target - output[:, 0].detach(), output[:, 1:].exp().unbind(1)
+    return 0.5 * (TAIL * (below + above) + (miss - above).relu() + (-miss - below).relu())
+
+
+def loss_of(model: Model, lesson: Lesson, teacher: Model | None, distillation: float) -> Tensor:
+    """Equations 5 and 6 of DSETA, and the pinball loss of the interval."""
+    output, target = model(lesson.links, lesson.routes), lesson.duration_s.log()
+    eta = output[:, 0]
+    loss = huber(eta, target)
+    if teacher is not None:
+        with torch.no_grad():
+            taught = teacher(lesson.links, lesson.routes)[:, 0]
+        loss = loss + distillation * huber(eta, taught)
+    return (lesson.weight * loss + interval_loss(output, target)).sum()
+
+
+class Optimiser:
+    """AdamW for the dense weights. For tables, Adagrad with one number of state a row, on only the rows in the batch.
+
+    That state starts well above zero, so a rare id moves little: that is what keeps a large table from overfitting.
+    """
+
+    def __init__(self, part: nn.Module, weight_decay: float = WEIGHT_DECAY) -> None:
+        self._tables = [module for module in part.modules() if isinstance(module, Table)]
+        self._squares = [table.weight.new_full((len(table.weight),), FIRST_SQUARES) for table in self._tables]
+        self._dense = [each for each in part.parameters() if all(each is not table.weight for table in self._tables)]
+        self._adam = torch.optim.AdamW(self._dense, weight_decay=weight_decay, fused=True)
+
+    def step(self, loss: Tensor, learning_rate: float, pace: float) -> None:
+        """`pace` scales both the learning rate and the tables' own steps."""
+        gradients = torch.autograd.grad(loss, [*(table.weight for table in self._tables), *self._dense])
+        sparse, dense = gradients[: len(self._tables)], list(gradients[len(self._tables) :])
+        touched = team.pooled(dense, [(gradient._indices()[0], gradient._values()) for gradient in sparse])
+        for table, squares, (rows, values) in zip(self._tables, self._squares, touched, strict=True):
+            squares.index_add_(0, rows, torch.linalg.vecdot(values, values), alpha=1 / values.shape[1])
+            change = values * squares.index_select(0, rows).rsqrt_().mul_(-pace * table.step)[:, None]
+            for column, part in zip(table.weight.data.unbind(1), change.unbind(1), strict=True):
+                column.index_add_(0, rows, part)  # many times faster than adding such short rows
+        for weight, gradient in zip(self._dense, dense, strict=True):
+            weight.grad = gradient
+        self._adam.param_groups[0]["lr"] = learning_rate * pace
+        self._adam.step()
+        self._adam.zero_grad()
+
+
+def descend(
+    model: Model,
+    part: nn.Module,
+    lessons: Iterable[Lesson],
+    trips: int,
+    pace: float,
+    teacher: Model | None = None,
+    distillation: float = 0,
+) -> None:
+    """Move `part` of the model, and nothing else. Steps shrink to nothing over `trips`, which averages their noise."""
+    optimiser, seen = Optimiser(part.train()), 0
+    for lesson in lessons:
+        step = pace * (1 - seen / trips)
+        seen += lesson.batch_trips
+        step *= min(1, seen / (0.05 * trips))  # Adam's first steps are blind
+        learning_rate = LEARNING_RATE * min(1, lesson.batch_trips / AT_BATCH)
+        optimiser.step(loss_of(model, lesson, teacher, distillation), learning_rate, step)
+    part.eval()

@@ -1,0 +1,87 @@
+"""DAGRN §2.3: the first training of a model on few trips."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from model_core.arrays import Floats, Ints
+from model_core.calendar import DAY_SLOTS
+from model_core.models.dagrn import Dagrn
+from model_core.records import Routes
+from model_core.roads.route_shape import LENGTH_M, shape_of
+from model_core.traffic.inputs import Inputs
+from model_core.training.course import Course, held_out
+from model_core.training.descent import Lesson, Optimiser, interval_loss
+
+BATCH_TRIPS = 32
+WEIGHT_DECAY = 0.1
+CUT, CUTS = 0.3, 2  # a plateau cuts the learning rate by this factor, and training ends with the last cut
+PEAK_HOURS = (7, 8, 17, 18)
+
+
+def strata_of(course: Course, routes: Routes, duration_s: Floats) -> Ints:
+    """§2.1.2: whether each trip left at a peak hour, is among the longest third, and is among the slowest tenth."""
+    day, slot = np.divmod(course.calendar.week_slots(routes.depart), DAY_SLOTS)
+    length_m = shape_of(routes, course.network).measures[:, LENGTH_M]
+    peak = (day < 5) & np.isin(slot * 24 // DAY_SLOTS, PEAK_HOURS)
+    long, speed = length_m > np.quantile(length_m, 2 / 3), length_m / duration_s
+    return np.asarray(4 * peak + 2 * long + (speed < np.quantile(speed, 0.1)))
+
+
+def train(
+    model: Dagrn, course: Course, trips: pl.DataFrame, stratify: Callable[[Course, Routes, Floats], Ints] = strata_of
+) -> Dagrn:
+    """On those of `trips` that are not held out. The others say only when progress has stalled."""
+    held = held_out(trips)
+    taught, exam, random = trips.filter(~held), trips.filter(held), course.random()
+    routes, asked = Routes.of(taught), Inputs.of(exam)
+    copies = expected_copies(stratify(course, routes, taught["duration_s"].to_numpy()))
+    model.labels.admit(routes.labels.ravel())
+    optimiser, errors, cuts = Optimiser(model, WEIGHT_DECAY), list[float](), 0
+    for _ in range(model.recipe.most_epochs):
+        batches = like_batches(draw(copies, random), np.diff(routes.offsets), random)
+        model.train()
+        # Slow trips are drawn more often, so they count for less each time, or every answer would be too long.
+        for lesson in course.batched(taught, batches, random, counting=1 / copies):
+            optimiser.step(_loss(model, lesson), model.recipe.learning_rate, CUT**cuts)
+        output = torch.from_numpy(model.eval().answer(asked, course.calendar))
+        errors.append(float(log_l1(output, exam["duration_s"].to_torch()).mean()))
+        if len(errors) - 1 - np.argmin(errors) > model.recipe.patience:  # a plateau
+            errors, cuts = [min(errors)], cuts + 1
+        if cuts == CUTS:
+            break
+    return model
+
+
+def log_l1(output: Tensor, duration_s: Tensor) -> Tensor:
+    """Equation 8."""
+    return (torch.nn.functional.softplus(output[:, 0]) - duration_s.log1p()).abs()
+
+
+def expected_copies(strata: Ints) -> Floats:
+    """How often an epoch draws each trip: more often in a rare stratum, and once on average."""
+    copies = np.bincount(strata)[strata] ** -0.25
+    return np.asarray(copies / copies.mean())
+
+
+def draw(copies: Floats, random: np.random.Generator) -> Ints:
+    """Systematic sampling: each row comes as often as `copies` says, rounded up or down by chance."""
+    order = random.permutation(len(copies))
+    reached = np.floor(np.cumsum(copies[order]) + random.random()).astype(np.int64)
+    return np.repeat(order, np.diff(reached, prepend=0))
+
+
+def like_batches(rows: Ints, links: Ints, random: np.random.Generator) -> Iterator[Ints]:
+    """Batches of routes of about the same number of links, in random order."""
+    rows = rows[np.argsort(np.log(links[rows]) + random.normal(0, 0.3, len(rows)))]
+    batches = np.array_split(rows, -(-len(rows) // BATCH_TRIPS))
+    return (batches[at] for at in random.permutation(len(batches)))
+
+
+def _loss(model: Dagrn, lesson: Lesson) -> Tensor:
+    output = model(lesson.links, lesson.routes)
+    loss = log_l1(output, lesson.duration_s) + interval_loss(output, lesson.duration_s.log())
+    return (lesson.weight * loss).sum()

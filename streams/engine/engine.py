@@ -1,0 +1,375 @@
+"""The engine: events in, updates out. It reads no wall clock, so the same events always teach it the same things.
+
+A trip goes `ingest` → `_step` (inputs as at its departure, scored, stored) → `_close_hour` (a segment of its day, and
+a round of training falls due) → `finish` (a new version is published). Each of those is one batch in the store.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+from zoneinfo import ZoneInfo
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from model_core.calendar import DAY_S, HOUR_S, Calendar
+from model_core.calibration import Calibration
+from model_core.errors import InputError
+from model_core.messages import Alert, Update
+from model_core.models.base import LinkSum
+from model_core.records import SLOT_S, Events
+from model_core.release import UNTRAINED, Release
+from model_core.roads.network import Network
+from model_core.settings import LearningSettings
+from model_core.snapshot import Snapshot, encode_network
+from model_core.traffic.live import HINDSIGHT_S, MEMORY_S, Entries, Traffic
+from model_core.traffic.observation import observe
+from model_core.traffic.probes import readings_from
+from model_core.training.course import Course
+from model_core.training.history import trip_count, worth_keeping
+from model_core.training.rounds import Outcome, Stage, outgrown
+from replay_store.queues import Outbox
+from replay_store.shelves import Batch, numbered
+from replay_store.store import Letter, Store
+from streams.engine.hours import OpenHour, reverse_quarantine
+from streams.engine.intake import STEP_S, Intake
+from streams.engine.jobs import Job
+from streams.engine.stats import Stats
+from streams.engine.takeover import BEHIND, known_network
+from streams.engine.timeline import SCORES, Timeline
+from streams.trainer import delegate
+
+
+class State(msgspec.Struct):
+    """What a restart needs, beside the rows."""
+
+    zone: str
+    now: float | None = None  # event time is closed up to here
+    position: dict[str, Any] = {}  # the source's
+    sequence: int = 0  # of the last update
+    due: list[tuple[Stage, float]] = []
+    night: int | None = None  # the day that the last night led into
+    heard_at: float = 0  # the last step with any event
+    feed_at: float | None = None  # when the traffic feed was last heard from
+    traffic_at: float | None = None
+    holding: bool = False  # a rollback is in force
+    nights_from: float = 0  # until then the store holds too little to refit the profile that was taken over
+
+
+class Engine:
+    """For one thread at a time."""
+
+    def __init__(
+        self, network: Network, zone: ZoneInfo, store: Store, settings: LearningSettings, served: Snapshot | None = None
+    ) -> None:
+        """`served` is what workers hold, if the store is behind it. Nothing is published until it has caught up."""
+        self._served = served
+        self.settings, self.stats, self.store = settings, Stats(), store
+        self._state = msgspec.convert(store.state.get("engine") or {"zone": zone.key}, State)
+        if self._state.zone != zone.key:
+            raise InputError(f"{store.path}: the store's days are those of {self._state.zone}, not of {zone.key}")
+        known = known_network(store, served)
+        self.network = network if known is None else known.updated(network)
+        self.calendar = Calendar.of(zone, settings.country, settings.holidays)
+        self._train_from = self.calendar.timestamp(settings.train_from) if settings.train_from else -math.inf
+        self._intake = Intake(store, self.now, self.stats.counts)
+        self._hour = OpenHour(store, self.calendar)
+        self._timeline = Timeline(store, self.network)
+        self._outbox = Outbox(store)
+        self._job: Job | None = None
+        self._counted = self.stats.counts.copy()  # as the open hour began
+
+        self._traffic = Traffic.empty(self.network, self.calendar)
+        for _, payload in store.slots.items():
+            self._traffic = replace(self.snapshot(), clock=0).with_slot(payload).traffic
+        with self._batch() as batch:
+            batch.put(store.blobs, "network", encode_network(self.network))
+            if served:
+                self._state.sequence = 0  # so that it is still seen to be behind after a restart
+                self._outbox.discard(batch, Update)
+                self._alert(batch, "store-behind", BEHIND.format(served.version))
+            self._publish(batch, "base")
+
+    @property
+    def now(self) -> float | None:
+        return self._state.now
+
+    @property
+    def position(self) -> dict[str, Any]:
+        return self._state.position
+
+    def snapshot(self) -> Snapshot:
+        """What a worker that has every update holds."""
+        live = self._timeline.live
+        return Snapshot(live.release, self._traffic, live.calibration, self.now or 0, self._state.traffic_at)
+
+    def ingest(self, events: Events, position: dict[str, Any] | None = None) -> None:
+        """Store events, in any order, together with the source's position after them."""
+        with self._batch() as batch:
+            self._intake.add(batch, events, self.now)
+            for reject in events.rejects:
+                self._outbox.add(batch, reject)
+                self.stats.rejects[reject.field] += reject.place.get("count", 1)
+            if position is not None:
+                self._state.position = position
+
+    def advance(self, until: float, newest: float | None = None) -> Job | None:
+        """Close event time up to `until`, but stop to hand out a round of training when one is due.
+
+        `newest` is how far the stream has got: hourly rounds more than a day behind it are skipped.
+        """
+        state = self._state
+        if state.now is None:
+            if self._intake.earliest() > until:
+                return None
+            state.now = self._intake.earliest() - STEP_S
+        while not (job := self._next_job(newest or until)):
+            state.now = self._past_silence(state.now, until)
+            hour = self.calendar.hour_after(state.now)
+            stop = min(hour, int(until // STEP_S) * STEP_S)
+            if stop <= state.now:
+                return None
+            if stop < min(hour, self._intake.earliest()):
+                state.now = stop
+                continue
+            with self._batch() as batch:
+                entries = self._step(batch, state.now, stop)
+                if stop == hour:
+                    self._close_hour(batch, hour)
+                batch.put(self.store.slots, numbered(stop), self._publish(batch, "slot", entries))
+                idle_night = stop == hour and self._schedule(batch, hour)
+            if idle_night:
+                with self._batch() as batch:
+                    self._end_day(batch, hour, None)
+        return job
+
+    def finish(self, job: Job, outcome: Outcome | None) -> None:
+        """Take the outcome of the job that is out; None if it hung."""
+        outcome = outcome or job.failure("it hung")
+        self._job = None
+        if (job.stage, job.time) not in self._state.due:  # a rollback came between
+            return
+        with self._batch() as batch:
+            self._state.due = [due for due in self._state.due if due != (job.stage, job.time)]
+            if verdict := outcome.verdict:
+                self._outbox.add(batch, verdict)
+                batch.put(self.store.verdicts, verdict.version, verdict)
+                self.stats.rounds[verdict.stage, verdict.accepted] += 1
+                if not verdict.accepted:
+                    serving = self._timeline.live.release.version
+                    self._alert(batch, "update-refused", f"{verdict.version}: {verdict.reason}; {serving} serves on")
+            if job.stage != "hourly":
+                self._end_day(batch, job.time, outcome.release)
+            elif outcome.release:
+                self._serve(batch, outcome.release)
+
+    def run_until(self, until: float) -> None:
+        """Advance, with the clock waiting for training."""
+        while job := self.advance(until):
+            self.finish(job, job.run())
+
+    def learn_history(self, events: Events) -> None:
+        """Take in the past, and train once at its end. A store that has reached that end is left as it is."""
+        end = max((frame["time"][-1] for frame in (events.trips, events.readings) if len(frame)), default=None)
+        if end is None or (self.now or 0) >= end // STEP_S * STEP_S:
+            return
+        train_from, self._train_from = self._train_from, max(self._train_from, self.calendar.hour_after(end - HOUR_S))
+        self.ingest(Events(rejects=events.rejects))
+        for until, part in events.spans(6 * HOUR_S):
+            self.ingest(part)
+            self.run_until(min(until, end))
+        self._train_from = train_from
+
+    def adopt(self, snapshot: Snapshot) -> None:
+        """Start an empty store from what was being served elsewhere. The engine must have the snapshot's network."""
+        self._traffic, self._state.traffic_at = snapshot.traffic, snapshot.traffic_at
+        self._state.now = self._state.heard_at = snapshot.clock
+        with self._batch() as batch:
+            live = snapshot.traffic.entries(snapshot.clock - HINDSIGHT_S)
+            batch.put(self.store.slots, numbered(snapshot.clock), snapshot.slot_payload(live))
+            self._timeline.adopt(batch, snapshot.clock, snapshot.release, snapshot.calibration)
+            self._publish(batch, "base")
+
+    def hold(self, version: str | None) -> None:
+        """Roll back: serve a stored version and learn nothing, until called with None. Learning goes on from it."""
+        release = None if version is None else self._timeline.load(version)
+        with self._batch() as batch:
+            self._state.holding = release is not None
+            if release:
+                self._state.due.clear()
+                self._serve(batch, release, whole=True)
+        if release and self._job:
+            self._job.cancel()
+
+    def alert(self, kind: str, message: str) -> None:
+        with self._batch() as batch:
+            self._alert(batch, kind, message)
+
+    def outbox(self) -> list[Letter]:
+        """Oldest first. They stay, across restarts too, until `delivered`."""
+        return self._outbox.letters()
+
+    def delivered(self, count: int) -> None:
+        self._outbox.delivered(count)
+
+    def _past_silence(self, now: float, until: float) -> float:
+        """After a day without events every night has been learned, so the hours until the next need no closing."""
+        resume = int(min(until, self._intake.earliest()) // STEP_S) * STEP_S - HOUR_S
+        if resume <= now or now - self._state.heard_at <= DAY_S + 2 * HOUR_S:
+            return now
+        self._state.night = self.calendar.day(resume)
+        return resume
+
+    def _step(self, batch: Batch, since: float, stop: float) -> Entries:
+        """Make known what is due by `stop`."""
+        trips, taken = self._intake.take(batch, stop, self._traffic)
+        readings = self._hour.unseen(taken, since)
+        self.stats.counts["duplicate_readings"] += len(taken) - len(readings)
+        readings = self._with_probes(trips, readings)
+        observed = observe(self._traffic, self._timeline.profiles(), trips, readings, since)
+        self._traffic, self._state.now = observed.traffic, stop
+        if len(trips) or len(readings):
+            self._state.heard_at = stop
+        if len(readings):
+            newest = float(readings["slot"].to_numpy().max() + 1) * SLOT_S
+            self._state.traffic_at = max(self._state.traffic_at or 0, newest)
+        if len(trips):
+            trips = self._timeline.score(observed.trips, self._traffic)
+            if self._timeline.live.release.version != UNTRAINED and self.stats.error.add(trips):
+                mean_s = self.stats.error.means()["mae_s"]
+                self._alert(batch, "drift", f"the live error has risen, and is now {mean_s:.0f} s on the latest trips")
+        self._hour.add(batch, trips, readings)
+        return observed.entries
+
+    def _with_probes(self, trips: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:
+        """Once the feed has been silent for a day, or where there is none, trips' link times stand in for it."""
+        heard = np.append(self._state.feed_at or -math.inf, readings["time"].to_numpy())
+        self._state.feed_at = float(heard[-1]) if len(readings) else self._state.feed_at
+        if trips["link_times_s"].null_count() == len(trips):
+            return readings
+        known = trips["time"].to_numpy()
+        unfed = trips.filter(known - heard[np.searchsorted(heard, known, "right") - 1] > DAY_S)
+        probes = readings_from(unfed, self.network, self.settings.probe_vehicle_types)
+        return pl.concat([probes, readings])
+
+    def _close_hour(self, batch: Batch, end: int) -> None:
+        live = self._timeline.live
+        trips, ratio = self._hour.close(batch, end, live.release.profile)
+        if ratio is not None:
+            message = (
+                f"the last hour's trips took {ratio:.2g} times their link-time sum; it is kept but not learned from"
+            )
+            self._alert(batch, "hour-quarantined", message)
+        elif trips is not None:
+            scored = trips.select("duration_s", *SCORES[1:3]).drop_nans().to_numpy().T
+            self._timeline.serve(batch, end, live.release, live.calibration.after(*scored))
+
+        counts, self._counted = self.stats.counts - self._counted, self.stats.counts.copy()
+        if (unknown := counts["unknown_link_readings"]) > 9 * counts["readings"]:
+            message = (
+                f"{unknown} of the last {unknown + counts['readings']} readings are of links that the network lacks"
+            )
+            self._alert(batch, "feed-unmatched", message)
+        for name in self.store.slots.names():
+            if int(name) < end - HINDSIGHT_S - max(MEMORY_S.values()) - SLOT_S:
+                batch.delete(self.store.slots, name)
+
+    def _schedule(self, batch: Batch, end: int) -> bool:
+        """True for a night on which no round will end the day."""
+        state, day = self._state, self.calendar.day(end)
+        night = day > (self.calendar.day(end - 1) if state.night is None else state.night)
+        state.night = max(day, state.night or day)
+        if end < self._train_from:
+            return False
+        if not state.holding and (stage := self._stage_due(batch, night and end >= state.nights_from)):
+            state.due.append((stage, end))
+        return night and all(stage == "hourly" for stage, _ in state.due)
+
+    def _stage_due(self, batch: Batch, night: bool) -> Stage | None:
+        if night and reverse_quarantine(self.store, batch):
+            self._alert(batch, "quarantine-reversed", "most trips were in quarantine, so they now count as the norm")
+        release, segments = self._timeline.live.release, self.store.segments()
+        trips = trip_count(segment for segment in segments if not segment.quarantined)
+        first = not release.grown_on and all(stage != "initial" for stage, _ in self._state.due)
+        if (night or first) and outgrown(release, trips, self.settings):
+            return "initial"
+        if segments and (night or release.version == UNTRAINED) and segments[-1].end > release.base.trained_at:
+            return "nightly"
+        return None if isinstance(release.model, LinkSum) else "hourly"
+
+    def _take_over(self, served: Snapshot, now: float) -> None:
+        """The store has caught up. Learning goes on from the served model, which saw more than the topics kept."""
+        state, segments, self._served = self._state, self.store.segments(), None
+        with self._batch() as batch:
+            if not state.holding:
+                self._timeline.adopt(batch, now, served.release, served.calibration)
+                state.due.clear()
+                if trip_count(segments) < served.release.grown_on:
+                    state.nights_from = (segments[0].end if segments else now) + 7 * DAY_S
+            self._publish(batch, "base")
+
+    def _next_job(self, newest: float) -> Job | None:
+        state = self._state
+        if self._job:
+            return None
+        if self._served and state.now and state.now >= self._served.clock:
+            self._take_over(self._served, state.now)
+        # An hourly round is stale once any later round is due.
+        state.due = [(s, t) for s, t in state.due if s != "hourly" or (t > newest - DAY_S and t == state.due[-1][1])]
+        if not state.due:
+            return None
+        stage, time = state.due[0]
+        self._job = Job(stage, self.course(stage, time), self._timeline.live.release)
+        return self._job
+
+    def course(self, stage: Stage, time: float) -> Course:
+        """What a round at `time` has to learn from."""
+        segments = [segment for segment in self.store.segments() if segment.end <= time]
+        if stage != "initial":
+            segments = worth_keeping(segments, self.calendar.day(time), self.settings.replay_days)
+        sound = [segment for segment in segments if not segment.quarantined]
+        elsewhere = partial(delegate, self.store) if self.settings.trainer else None
+        return Course(self.network, self.calendar, self.store, sound, time, self.settings, delegate=elsewhere)
+
+    def _serve(self, batch: Batch, release: Release, whole: bool = False) -> None:
+        live = self._timeline.live
+        # A model of its own has an interval of its own.
+        calibration = live.calibration if release.grown_on == live.release.grown_on else Calibration()
+        self._timeline.serve(batch, self.now or 0, release, calibration)
+        self._publish(batch, "hourly" if release.parent and not whole else "base")
+
+    def _end_day(self, batch: Batch, time: float, release: Release | None) -> None:
+        """With a new release or without, a base bounds the serving topic, and expiry the store."""
+        if release:
+            self._serve(batch, release)
+        else:
+            self._publish(batch, "base")
+        segments = self.store.segments()
+        kept = set(worth_keeping(segments, self.calendar.day(time), self.settings.replay_days))
+        self.store.expire(batch, [segment for segment in segments if segment not in kept])
+        self._timeline.expire(batch, time)
+
+    def _publish(self, batch: Batch, kind: Literal["base", "hourly", "slot"], entries: Entries | None = None) -> bytes:
+        snapshot = self.snapshot()
+        if kind == "slot":
+            payload = snapshot.slot_payload(entries or {})
+        else:
+            payload = snapshot.base_payload() if kind == "base" else snapshot.release.encode()
+        if not self._served:
+            self._state.sequence += 1
+            self._outbox.add(batch, Update(kind, self._state.sequence, snapshot.version, snapshot.clock, payload))
+        return payload
+
+    def _alert(self, batch: Batch, kind: str, message: str) -> None:
+        self.stats.alerts[kind] += 1
+        self._outbox.add(batch, Alert(self.now or 0, kind, message))
+
+    @contextmanager
+    def _batch(self) -> Iterator[Batch]:
+        with self.store.batch() as batch:
+            yield batch
+            batch.put(self.store.state, "engine", msgspec.structs.asdict(self._state))

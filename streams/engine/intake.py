@@ -1,0 +1,69 @@
+"""Events on their way in: duplicates dropped, each stamped with the step of the clock that will make it known."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import polars as pl
+
+from model_core.arrays import Floats, flatten
+from model_core.records import READINGS, SLOT_S, TRIPS, Events
+from model_core.traffic.live import Traffic
+from replay_store.queues import Rows
+from replay_store.shelves import Batch
+from replay_store.store import Store
+
+# Traffic is passed on within a minute, so that a feed that runs a little late loses little. Trips wait for the slot.
+STEP_S = 60
+
+
+class Intake:
+    def __init__(self, store: Store, now: float | None, counts: Counter[str]) -> None:
+        self._store, self._counts = store, counts
+        self._trips = Rows(store.waiting_trips, -math.inf if now is None else now)
+        self._readings = Rows(store.waiting_readings, -math.inf if now is None else now)
+
+    def earliest(self) -> float:
+        return min(self._trips.earliest(), self._readings.earliest())
+
+    def add(self, batch: Batch, events: Events, now: float | None) -> None:
+        if len(events.trips):
+            trips = events.trips.unique("trip_id", keep="first", maintain_order=True)
+            ids = trips["trip_id"].sort()  # RocksDB finds and inserts keys much faster in order
+            if (seen := pl.Series(self._store.seen.has(ids.to_list()))).any():
+                trips, ids = trips.filter(~pl.col("trip_id").is_in(ids.filter(seen).implode())), ids.filter(~seen)
+            batch.mark(self._store.seen, ids.to_list())
+            self._trips.add(batch, trips.with_columns(time=_stamps(trips, SLOT_S, now)))
+            self._counts.update(
+                trips=len(trips),
+                duplicate_trips=len(events.trips) - len(trips),
+                late_trips=0 if now is None else int((trips["time"] <= now).sum()),
+                unknown_route_links=int((flatten(trips["links"])[0] == 0).sum()),
+            )
+        if len(events.readings):
+            readings = events.readings if events.readings["link"].min() else events.readings.filter(pl.col("link") > 0)
+            self._readings.add(batch, readings.with_columns(time=_stamps(readings, STEP_S, now)))
+            self._counts.update(readings=len(readings), unknown_link_readings=len(events.readings) - len(readings))
+
+    def take(self, batch: Batch, until: float, traffic: Traffic) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The trips and the readings that are due. Of several readings of one link and slot, the first stands."""
+        trips, parts = self._trips.take(batch, until), self._readings.take(batch, until)
+        readings = _NO_READINGS
+        if parts:
+            due = pl.concat(parts, rechunk=True)
+            time, slot, link = (due[name].to_numpy() for name in ("time", "slot", "link"))
+            key = slot.astype(np.int64) << 32 | link
+            order = np.lexsort((time, key))
+            first = order[np.diff(key[order], prepend=-1) != 0]
+            first = first[~traffic.has_read(link[first], slot[first])]
+            readings = due[first[np.argsort(time[first], kind="stable")]]
+            self._counts["duplicate_readings"] += len(due) - len(readings)
+        return pl.concat(trips) if trips else _NO_TRIPS, readings
+
+
+def _stamps(rows: pl.DataFrame, step_s: int, now: float | None) -> Floats:
+    times = rows["time"].to_numpy()
+    return np.asarray(np.ceil((times if now is None else np.maximum(times, now + 1)) / step_s) * step_s)
+
+
+_NO_TRIPS, _NO_READINGS = TRIPS.to_frame(), READINGS.to_frame()

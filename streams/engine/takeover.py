@@ -1,0 +1,27 @@
+"""A store that was lost or restored is behind the serving topic, and must fit what that topic serves."""
+
+from model_core.errors import InputError
+from model_core.roads.network import Network
+from model_core.snapshot import Snapshot, decode_network
+from replay_store.store import Store
+
+BEHIND = (
+    "the store is behind the serving topic, so it was lost or restored; it is being rebuilt from the topics, and "
+    "workers keep {} until it has caught up. To start the city anew, delete the serving topic and the store"
+)
+
+
+def known_network(store: Store, served: Snapshot | None) -> Network | None:
+    """The network whose indices the stored days and the served model both use."""
+    stored = store.blobs.get("network")
+    known = [decode_network(stored)] if stored else []
+    known += [served.network] if served else []
+    if not known:
+        return None
+    shorter, longer = min(known, key=len), max(known, key=len)
+    if not all(network.links["link_id"][: len(shorter)].equals(shorter.links["link_id"]) for network in known):
+        raise InputError(
+            f"{store.path}: the store and the serving topic are of different networks; give the right --store and "
+            "--city, or delete the serving topic to serve from this store"
+        )
+    return longer

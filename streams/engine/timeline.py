@@ -1,0 +1,126 @@
+"""What was being served at each recent moment, so that a trip meets the version that was live when it left."""
+
+from dataclasses import astuple, dataclass
+from functools import cache
+from typing import cast
+
+import numpy as np
+import polars as pl
+
+from model_core.bundle import unpack
+from model_core.calendar import DAY_S
+from model_core.calibration import Calibration
+from model_core.errors import InputError
+from model_core.messages import Verdict
+from model_core.records import Routes, as_planned
+from model_core.release import UNTRAINED, Release
+from model_core.roads.network import Network
+from model_core.roads.route_shape import shape_of
+from model_core.traffic.inputs import Inputs, link_time_sum
+from model_core.traffic.live import HINDSIGHT_S, Traffic
+from model_core.traffic.observation import spans, within_hindsight
+from model_core.traffic.profile import Profile
+from model_core.training.rounds import Stage
+from replay_store.shelves import Batch
+from replay_store.store import Store
+
+KEEP_BASES_S = 7 * DAY_S  # for rolling back to
+KEEP_HOURLY_S = DAY_S
+
+
+@dataclass(frozen=True)
+class Period:
+    start: float
+    release: Release
+    calibration: Calibration
+
+
+class Timeline:
+    def __init__(self, store: Store, network: Network) -> None:
+        self._store, self._network = store, network
+        load = cache(self.load)
+        stored = store.state.get("timeline") or [(0, UNTRAINED, ())]
+        self._periods = [Period(start, load(version), Calibration(*factors)) for start, version, factors in stored]
+
+    @property
+    def live(self) -> Period:
+        return self._periods[-1]
+
+    def profiles(self) -> list[tuple[float, Profile]]:
+        before = [None, *(period.release.profile for period in self._periods)]
+        return [
+            (p.start, p.release.profile)
+            for p, last in zip(self._periods, before, strict=False)
+            if p.release.profile is not last
+        ]
+
+    def serve(self, batch: Batch, start: float, release: Release, calibration: Calibration) -> None:
+        if release is not self.live.release and release.version != UNTRAINED:
+            batch.put(self._store.releases, release.version, release.encode())
+        periods = [*(period for period in self._periods if period.start < start), Period(start, release, calibration)]
+        oldest = max(sum(period.start <= start - HINDSIGHT_S for period in periods) - 1, 0)
+        self._periods = periods[oldest:]
+        stored = [(period.start, period.release.version, astuple(period.calibration)) for period in self._periods]
+        batch.put(self._store.state, "timeline", stored)
+
+    def adopt(self, batch: Batch, start: float, release: Release, calibration: Calibration) -> None:
+        """Serve a release that was trained elsewhere. It may replace a base of its name, so no hourly version stays."""
+        for name, verdict in self._store.verdicts.items():
+            if verdict.stage == "hourly":
+                self._forget(batch, name)
+        base = Release.decode(release.base.encode(), self._network)
+        adopted = base.changed(release.encode()) if release.parent else base
+        for each in {base, adopted}:
+            if each.version != UNTRAINED:
+                stage = cast(Stage, each.version.partition("-")[0])
+                verdict = Verdict(each.trained_at, stage, each.version, each.model.kind, 0, True, "trained elsewhere")
+                batch.put(self._store.verdicts, each.version, verdict)
+                batch.put(self._store.releases, each.version, each.encode())
+        self._periods = [Period(start, adopted, calibration)]
+        self.serve(batch, start, adopted, calibration)
+
+    def load(self, version: str) -> Release:
+        if version == UNTRAINED:
+            return Release.untrained(self._network)
+        payload = self._store.releases.get(version)
+        if payload is None:
+            raise InputError(f"the store has no version {version}; see `dseta models list`")
+        base = unpack(payload)[0]["base"]
+        return Release.decode(payload, self._network) if base == version else self.load(base).changed(payload)
+
+    def expire(self, batch: Batch, now: float) -> None:
+        """Forget old versions and their verdicts, but for any that a kept one needs."""
+        kept = {release.version for p in self._periods for release in (p.release, p.release.base)}
+        for name, verdict in self._store.verdicts.items():
+            if now - verdict.time <= (KEEP_HOURLY_S if verdict.stage == "hourly" else KEEP_BASES_S):
+                kept.add(name)
+                if verdict.stage == "hourly" and (payload := self._store.releases.get(name)):
+                    kept.add(unpack(payload)[0]["base"])
+        for name in set(self._store.verdicts.names()) - kept:
+            self._forget(batch, name)
+
+    def _forget(self, batch: Batch, version: str) -> None:
+        batch.delete(self._store.verdicts, version)
+        batch.delete(self._store.releases, version)
+
+    def score(self, trips: pl.DataFrame, traffic: Traffic) -> pl.DataFrame:
+        """Arrived trips, with the answers that they would have been given; NaN for those that left too long ago."""
+        depart = trips["depart"].to_numpy()
+        answers = np.full((len(trips), 4), np.nan, np.float32)
+        planned = as_planned(trips)
+        stored = Inputs.of(trips) if planned is trips else None
+        for at, rows in spans([period.start for period in self._periods], depart):
+            period = self._periods[at]
+            if stored:
+                inputs, link_sum_s = stored.take(rows), trips["link_sum_s"].to_numpy()[rows]
+            else:
+                shape = shape_of(routes := Routes.of(planned[rows]), self._network)
+                inputs = traffic.inputs(period.release.profile, routes, shape)
+                link_sum_s = link_time_sum(self._network, inputs, shape.share)
+            answers[rows, :3] = period.calibration.seconds(period.release.model.answer(inputs, traffic.calendar))
+            answers[rows, 3] = link_sum_s
+        answers[~within_hindsight(depart, trips["time"].to_numpy())] = np.nan
+        return trips.with_columns(map(pl.Series, SCORES, answers.T))
+
+
+SCORES = ("eta_s", "p10_s", "p90_s", "scored_link_sum_s")

@@ -1,0 +1,1 @@
+"""GPS into trips: from a file, or from a topic as a service."""

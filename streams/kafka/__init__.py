@@ -1,0 +1,1 @@
+"""Reading and writing a city's topics, for the learner, the matcher and the commands."""

@@ -1,0 +1,110 @@
+"""Reading one topic in batches, from offsets that the caller keeps. Every method blocks."""
+
+import logging
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
+from confluent_kafka import KafkaError, Message, TopicPartition
+
+from serving.kafka import BrokerError, Cluster
+from streams.messages.avro import Registry, RegistryError
+from streams.messages.batches import Batch, Kind, partition_name
+
+log = logging.getLogger(__name__)
+
+BATCH_MESSAGES = 50_000
+BATCH_KBYTES = 16_384
+REGISTRY_RETRY_S = 2
+_DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError._AUTHENTICATION)
+
+
+class TopicReader:
+    """It assigns itself every partition and joins no group, so no pause can cost it a session."""
+
+    def __init__(self, cluster: Cluster, kind: Kind) -> None:
+        self.kind, self.topic = kind, cluster.topic(kind)
+        self.lost: list[int] = []  # partitions that no longer have the offset that was to be read next
+        self.fault: str | None = None  # why what has been fetched cannot be read yet
+        self._registry = Registry(cluster.settings.schema_registry)
+        self._fetched: Batch | None = None
+        self._retry_at = 0.0
+        self._paused: set[int] = set()
+        self._numbers: dict[str, int] = {}
+        self._consumer = cluster.consumer(
+            f"{cluster.city}.learner",
+            auto_offset_reset="error",
+            queued_max_messages_kbytes=BATCH_KBYTES,
+            fetch_queue_backoff_ms=10,  # the default of 1 s would stall a backlog each time the queue fills
+            fetch_wait_max_ms=100,  # a partition that is resumed waits for the fetch in flight
+        )
+
+    def start(self, number: int, offset: int) -> None:
+        """Read a partition from `offset`, whether or not it was being read."""
+        name = partition_name(self.topic, number)
+        if name in self._numbers:
+            self._consumer.incremental_unassign([TopicPartition(self.topic, number)])
+        self._consumer.incremental_assign([TopicPartition(self.topic, number, offset)])
+        self._numbers[name] = number
+
+    def read(self, ahead: Collection[str]) -> Batch | None:
+        """What has been fetched, except from the partitions that are `ahead`. It waits for its Avro schemas."""
+        self._fetched = self._fetched or self._fetch(ahead)
+        if self._fetched is None or time.monotonic() < self._retry_at:
+            return None
+        try:
+            batch = replace(self._fetched, values=self._registry.as_json(self._fetched.values))
+        except RegistryError as error:
+            log.warning("%s; trying again", error)
+            self.fault, self._retry_at = str(error), time.monotonic() + REGISTRY_RETRY_S
+            return None
+        self._fetched = self.fault = None
+        return batch
+
+    def _fetch(self, ahead: Collection[str]) -> Batch | None:
+        waiting = {number for name, number in self._numbers.items() if name in ahead}
+        if len(waiting) == len(self._numbers):
+            return None  # a pause would throw away what has been fetched
+        self._consumer.pause(self._partitions(waiting - self._paused))
+        self._consumer.resume(self._partitions(self._paused - waiting))
+        self._paused = waiting
+        messages = self._consumer.consume(BATCH_MESSAGES, 0)
+        if any(map(Message.error, messages)):
+            messages = [message for message in messages if not self._is_error(message)]
+        if not messages:
+            return None
+        partitions = np.fromiter(map(Message.partition, messages), np.int64, len(messages))
+        offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))
+        return Batch(self.kind, self.topic, list(map(Message.value, messages)), partitions, offsets)
+
+    def positions(self) -> dict[str, int]:
+        """Where each partition stands, past the markers of transactions too; negative before its first message.
+
+        Empty while a batch waits, so that the clock does not take the topic for read.
+        """
+        found = [] if self._fetched else self._consumer.position(self._partitions(self._numbers.values()))
+        return {partition_name(self.topic, partition.partition): partition.offset for partition in found}
+
+    def commit(self, offsets: Mapping[str, int]) -> None:
+        """For lag dashboards: nothing is ever read from the group's offsets."""
+        stored = [(number, offsets[name]) for name, number in self._numbers.items() if name in offsets]
+        if stored:
+            self._consumer.commit(offsets=[TopicPartition(self.topic, *at) for at in stored], asynchronous=True)
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _partitions(self, numbers: Collection[int]) -> list[TopicPartition]:
+        return [TopicPartition(self.topic, number) for number in numbers]
+
+    def _is_error(self, message: Message) -> bool:
+        if (error := message.error()) is None:
+            return False
+        if error.fatal() or error.code() in _DENIED:
+            raise BrokerError(f"cannot read the topic {self.topic}: {error.str()}")
+        if error.code() == KafkaError._AUTO_OFFSET_RESET:
+            self.lost.append(message.partition() or 0)
+        else:  # librdkafka tries again by itself
+            log.warning("reading %s: %s", self.topic, error.str())
+        return True

@@ -1,0 +1,251 @@
+"""From the bytes of Kafka messages and HTTP bodies to rows. No input raises: what is wrong becomes a `Fault`."""
+
+import codecs
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from operator import attrgetter
+from typing import Any, Self
+from zoneinfo import ZoneInfo
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from model_core.arrays import Ints
+from model_core.errors import InputError
+from model_core.layout import STANDARD, LayoutSettings
+from model_core.records import Reject
+from model_core.roads.network import Network
+from model_core.validation.checks import Checks
+from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS, EventRules
+from model_core.validation.json_lists import NULL, column_of_json, count_items
+from model_core.validation.raw import JSON_ERRORS, RECORD_CHARS, column_of, json_fault, strict_json, value_at
+
+REGISTRY_HEADER_BYTES = 5  # a zero byte and a schema's id
+MAX_RECORDS = 100_000  # in one message
+MAX_RECORD_BYTES = 2**22
+MAX_FAULTS = 10_000  # in a batch; past this, those of one message with one cause are counted and not listed
+MAX_SHARED_CHARS = 64  # of a value that is repeated for each reading of a slot
+
+EMPTY = "is empty"
+TOO_MANY = f"must hold at most {MAX_RECORDS} records"
+TOO_LARGE = f"must be at most {MAX_RECORD_BYTES} bytes long"
+NOT_AS_LONG = "must be a list as long as link_id"
+MAYBE_AVRO = "is not JSON; if it is Avro, set kafka.schema_registry.url"
+
+_LINE = re.compile(rb"\S[^\r\n]*")
+
+
+class Undecodable(bytes):
+    """A message that could not be turned into JSON."""
+
+    reason: str
+
+    def __new__(cls, value: bytes, reason: str) -> Self:
+        made = super().__new__(cls, value)
+        made.reason = reason
+        return made
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A message, or one item of it, that broke a rule."""
+
+    message: int  # its position among the values
+    item: int | None  # counted from 0 through the records or readings of a message that holds several
+    field: str  # "" when the record as a whole is at fault
+    reason: str
+    count: int = 1  # the items that it stands for
+
+
+@dataclass(frozen=True)
+class Decoded:
+    rows: pl.DataFrame  # TRIPS or READINGS, in the order of the messages
+    message: Ints  # for each row, the position of its message among the values
+    faults: list[Fault]
+
+
+def reject_of(fault: Fault, source: str, place: Mapping[str, int], value: bytes | None) -> Reject:
+    """`place` is where the message was, and `value` its bytes."""
+    item = {} if fault.item is None else {"item": fault.item}
+    count = {"count": fault.count} if fault.count > 1 else {}
+    record = (value or b"")[:RECORD_CHARS].decode(errors="backslashreplace")
+    return Reject(source, {**place, **item, **count}, fault.field, fault.reason, record)
+
+
+class Decoder:
+    """A value is one JSON record, an array of them, or JSON Lines. A traffic record may hold a slot as arrays."""
+
+    def __init__(
+        self, network: Network, zone: ZoneInfo, traffic_lag_s: float = 0.0, layout: LayoutSettings = STANDARD
+    ) -> None:
+        self._rules = EventRules(network, zone, traffic_lag_s, layout)
+        self._trips = RecordFormat(TRIP_FIELDS, layout.trips, route="links")
+        self._traffic = RecordFormat(TRAFFIC_FIELDS, layout.traffic)
+
+    def trips(self, values: Sequence[bytes | None]) -> Decoded:
+        return self._trips.parse(values).checked(self._rules.trips)
+
+    def traffic(self, values: Sequence[bytes | None]) -> Decoded:
+        return self._traffic.parse(values).with_slots_spread().checked(self._rules.readings)
+
+
+@dataclass(frozen=True)
+class Records:
+    """Records as columns of Python values. A record that could not be read has a reason under `refused`."""
+
+    columns: dict[str, list[Any]]
+    message: Ints
+    several: Ints  # for each record, whether its message holds a list of them
+    refused: dict[int, tuple[str, str]]  # field and reason, by record
+
+    def with_slots_spread(self) -> "Records":
+        """A record for each reading. Beside a list of links, a single value holds for them all, except a speed."""
+        links = self.columns["link_id"]
+        if list not in set(map(type, links)):
+            return self
+        columns: dict[str, list[Any]] = {field: [] for field in self.columns}
+        counts, several, refused = [], self.several.copy(), {}
+        for record, ids in enumerate(links):
+            values = {field: column[record] for field, column in self.columns.items()}
+            fault = self.refused.get(record) or (_uneven(values) if type(ids) is list else None)
+            if fault:
+                refused[len(columns["link_id"])] = fault
+                values = dict.fromkeys(values)
+            spread = type(values["link_id"]) is list
+            several[record] |= spread
+            counts.append(len(ids) if spread else 1)
+            for field, value in values.items():
+                columns[field] += value if spread and type(value) is list else [value] * counts[-1]
+        return Records(columns, self.message.repeat(counts), several.repeat(counts), refused)
+
+    def checked(self, rules: Callable[[Checks], pl.DataFrame]) -> Decoded:
+        count = len(self.message)
+        # The first column is kept even if it is empty, to give the frame its length.
+        used = [(field, values) for at, (field, values) in enumerate(self.columns.items()) if not at or _any(values)]
+        checks = Checks(pl.DataFrame([_as_column(values).alias(field) for field, values in used]))
+        by_cause = defaultdict(list)
+        for record, cause in self.refused.items():
+            by_cause[cause].append(record)
+        for (field, reason), records in by_cause.items():
+            checks.refuse(field, {reason: np.bincount(records, minlength=count) > 0})
+        rows = rules(checks)
+        if len(rows) == count:
+            return Decoded(rows, self.message, [])
+        items = np.arange(count) - np.searchsorted(self.message, self.message)
+        groups = self.message if count - len(rows) > MAX_FAULTS else np.arange(count)
+        faults = [
+            Fault(int(self.message[row]), int(items[row]) if self.several[row] else None, field, reason, alike)
+            for row, field, reason, alike in checks.faults_by(groups)
+        ]
+        return Decoded(rows, self.message[checks.good], faults)
+
+
+def _as_column(values: list[Any]) -> pl.Series:
+    return column_of_json(values) if values and type(values[0]) is msgspec.Raw else column_of(values)
+
+
+def _any(values: list[Any]) -> bool:
+    return bool(values) and (values[0] is not None or values.count(None) < len(values))
+
+
+def _uneven(slot: dict[str, Any]) -> tuple[str, str] | None:
+    for field, value in slot.items():
+        if type(value) is list:
+            fits = len(value) == len(slot["link_id"])
+        else:
+            fits = field != "speed_kmh" and type(value) is not dict and len(str(value)) <= MAX_SHARED_CHARS
+        if not fits:
+            return field, NOT_AS_LONG
+    return None
+
+
+class RecordFormat:
+    """Decodes only the keys that the layout names. Values may be of any type: the rules judge them."""
+
+    def __init__(self, fields: Sequence[str], paths: Mapping[Any, str], route: str = "") -> None:
+        """The field `route` is left as JSON, unless it lies within an object or shares its key."""
+        self._paths = {field: paths.get(field, field) for field in fields}
+        keys = Counter(key for path in self._paths.values() for key in {path, path.split(".")[0]})
+        raw = {key for key in keys if key == self._paths.get(route) and "." not in key and keys[key] == 1}
+        self._names = {key: f"field_{at}" for at, key in enumerate(keys)}
+        members = [
+            (name, msgspec.Raw if key in raw else Any, msgspec.field(default=NULL if key in raw else None, name=key))
+            for key, name in self._names.items()
+        ]
+        record = msgspec.defstruct("Record", members, gc=False)
+        self._blank, self._decode = record(), msgspec.json.Decoder(record).decode
+
+    def parse(self, values: Sequence[bytes | None]) -> Records:
+        records: list[Any] = []
+        message, several = np.arange(len(values)), np.zeros(len(values), np.int8)
+        counts, refused = np.ones(len(values), np.int64), {}
+        small = values
+        if max(map(len, filter(None, values)), default=0) > MAX_RECORD_BYTES:
+            small = [value if len(value or b"") <= MAX_RECORD_BYTES else None for value in values]
+        decoded = map(self._decode, small)  # type: ignore[arg-type]
+        extra = 0  # records so far, less messages so far
+        while len(records) - extra < len(values):
+            try:
+                records.extend(decoded)  # keeps what came before a failure, and resumes after it
+            except (*JSON_ERRORS, TypeError):
+                position = len(records) - extra
+                try:
+                    texts, several[position] = split_records(values[position] or b"")
+                except InputError as error:
+                    texts, refused[len(records)] = [b""], ("", str(error))
+                counts[position], extra = len(texts), extra + len(texts) - 1
+                for text in texts:
+                    record, reason = self._read(text)
+                    if reason:
+                        refused.setdefault(len(records), ("", reason))
+                    records.append(record)
+        columns = {field: self._column(records, path) for field, path in self._paths.items()}
+        return Records(columns, message.repeat(counts), several.repeat(counts), refused)
+
+    def _read(self, text: bytes | msgspec.Raw) -> tuple[Any, str | None]:
+        try:
+            return (self._decode(text), None) if len(text) <= MAX_RECORD_BYTES else (self._blank, TOO_LARGE)
+        except JSON_ERRORS as error:
+            return self._blank, json_fault(error) if len(text) else EMPTY
+
+    def _column(self, records: list[Any], path: str) -> list[Any]:
+        values = list(map(attrgetter(self._names[path]), records))
+        head, *keys = path.split(".")
+        if not keys:
+            return values
+        parents = map(attrgetter(self._names[head]), records)
+        return [value_at(parent, keys) if flat is None else flat for flat, parent in zip(values, parents, strict=True)]
+
+
+def split_records(value: bytes) -> tuple[Sequence[bytes | msgspec.Raw], bool]:
+    """The JSON of each record in a value that is not just one plain record, and whether it is a list of them.
+
+    Raises InputError, with the reason alone, if the value as a whole is at fault.
+    """
+    if isinstance(value, Undecodable):
+        raise InputError(value.reason)
+    if value[:1] == b"\0" and len(value) > REGISTRY_HEADER_BYTES:
+        value = value[REGISTRY_HEADER_BYTES:]
+        if not value.lstrip().startswith((b"{", b"[")):
+            raise InputError(MAYBE_AVRO)
+    value = value.removeprefix(codecs.BOM_UTF8).strip()
+    if value.startswith(b"{") and b"\n" not in value:
+        return [strict_json(value) if len(value) <= MAX_RECORD_BYTES else value], False
+    if value.startswith(b"[") and count_items(value) > MAX_RECORDS:
+        raise InputError(TOO_MANY)
+    value = strict_json(value)
+    try:
+        whole = msgspec.json.decode(value, type=list[msgspec.Raw] if value.startswith(b"[") else msgspec.Raw)
+    except JSON_ERRORS:
+        lines = [line[0].strip() for line in islice(_LINE.finditer(value), MAX_RECORDS + 1)]
+        if len(lines) > MAX_RECORDS:
+            raise InputError(TOO_MANY) from None
+        # A broken record that is spread over lines is one fault, not one for each line.
+        if len(lines) > 1 and any(line.startswith(b"{") and line.endswith(b"}") for line in lines[:2]):
+            return lines, True
+        return [value], False
+    return (whole, True) if isinstance(whole, list) else ([value], False)

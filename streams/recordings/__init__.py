@@ -1,0 +1,1 @@
+"""Recording a stream, and playing a recording or files into the topics."""

@@ -1,0 +1,196 @@
+"""Making a recording, from a city's topics or from files."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import polars as pl
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
+from scipy.ndimage import median_filter
+
+from model_core.calibration import Calibration
+from model_core.errors import InputError
+from model_core.layout import LayoutSettings
+from model_core.messages import Update
+from model_core.records import Events
+from model_core.release import Release
+from model_core.roads.network import Network
+from model_core.settings import LearningSettings
+from model_core.snapshot import Snapshot
+from model_core.traffic.live import Traffic
+from replay_store.store import Store
+from serving.follower import Follower
+from serving.kafka import TIMEOUT_S, BrokerError, Cluster
+from serving.topic import newest_manifest, open_reader
+from streams.clock import STEP_S, WITNESSES
+from streams.engine import Engine
+from streams.files.feeds import Feed
+from streams.kafka.survey import Extent, Surveyor
+from streams.messages.avro import Registry
+from streams.messages.batches import Kind
+from streams.messages.decoding import Decoder
+from streams.recordings.recording import KINDS, MESSAGES, Recording
+
+log = logging.getLogger(__name__)
+
+BATCH_MESSAGES = 5000
+
+
+def published(cluster: Cluster) -> list[Update]:
+    """All that the serving topic still holds. The first is a base."""
+    cluster.check()
+    topic, updates = cluster.topic("models"), list[Update]()
+    if topic not in cluster.admin().list_topics(timeout=TIMEOUT_S).topics:
+        raise InputError(f"there is no topic {topic}: check --city, and that `dseta run` has been started")
+    with closing(open_reader(cluster)) as reader:
+        if newest_manifest(reader, topic):
+            follower = Follower(
+                reader, topic, lambda update, _: updates.append(update), log.warning, start=OFFSET_BEGINNING
+            )
+            deadline, count = time.monotonic() + 4 * TIMEOUT_S, 0
+            while not follower.poll(0.1):
+                if len(updates) > count:
+                    deadline, count = time.monotonic() + 4 * TIMEOUT_S, len(updates)
+                if time.monotonic() > deadline:
+                    raise BrokerError(f"cannot read a model from {topic}")
+    if not updates:
+        raise InputError(f"{topic} holds no model yet: start `dseta run` first")
+    return updates
+
+
+def served_at(updates: list[Update], start: float) -> Snapshot:
+    past = [update for update in updates if update.clock <= start]
+    bases = [at for at, update in enumerate(past) if update.kind == "base"]
+    if not bases:
+        oldest = datetime.fromtimestamp(updates[0].clock, Snapshot.of(updates[0]).zone)
+        raise InputError(
+            f"the serving topic keeps only its last two bases, and so no model from before {oldest:%Y-%m-%dT%H:%M}: "
+            "start then or later, or give --untrained to start from the network alone"
+        )
+    snapshot = Snapshot.of(past[bases[-1]])
+    for update in past[bases[-1] + 1 :]:
+        snapshot = snapshot.apply(update)
+    return replace(snapshot, clock=start)
+
+
+def untrained(like: Snapshot, start: float) -> Snapshot:
+    traffic = Traffic.empty(like.network, like.traffic.calendar)
+    return Snapshot(Release.untrained(like.network), traffic, Calibration(), start)
+
+
+def learned_by(network: Network, zone: ZoneInfo, events: Events, start: float, settings: LearningSettings) -> Snapshot:
+    """What a learner would serve at `start` if it were given the events up to then."""
+    known = pl.col("time") <= start
+    with TemporaryDirectory(prefix="dseta-") as folder, Store(Path(folder), durable=False) as store:
+        last_hour = datetime.fromtimestamp(start - STEP_S + 1, zone)
+        engine = Engine(network, zone, store, settings.model_copy(update={"train_from": last_hour}))
+        for until, part in Events(events.trips.filter(known), events.readings.filter(known)).spans(6 * STEP_S):
+            engine.ingest(part)
+            engine.run_until(min(until, start))
+            engine.delivered(len(engine.outbox()))
+        engine.run_until(start)
+        return replace(engine.snapshot(), clock=start)
+
+
+def record_feeds(
+    feeds: Mapping[Kind, Feed], served: Snapshot, end: float, layout: LayoutSettings, traffic_lag_s: float
+) -> Recording:
+    """A row that says nothing of its time goes in the middle."""
+    messages = {}
+    for kind in KINDS:
+        parts = [
+            pl.DataFrame({"time": np.nan_to_num(times, nan=(served.clock + end) / 2)})
+            .with_columns(value=pl.Series(values, dtype=pl.Binary))
+            .filter(_within(served.clock, end))
+            for times, values in feeds.get(kind, ())
+        ]
+        messages[kind] = _in_order(parts)
+    return Recording(served, end, messages, layout, traffic_lag_s)
+
+
+def record_topics(
+    cluster: Cluster, served: Snapshot, end: float, layout: LayoutSettings, traffic_lag_s: float
+) -> Recording:
+    decoder = Decoder(served.network, served.zone, traffic_lag_s, layout)
+    registry = Registry(cluster.settings.schema_registry)
+    parts: dict[Kind, list[pl.DataFrame]] = {kind: [] for kind in KINDS}
+    try:
+        with closing(cluster.consumer(f"{cluster.city}.recorder", enable_partition_eof=True)) as consumer:
+            for extent in Surveyor(cluster, decoder).extents().values():
+                batches = _read(consumer, registry, cluster.topic(extent.kind), extent, served.clock)
+                for part in _timed(batches, decoder, extent.kind):
+                    parts[extent.kind].append(part.filter(_within(served.clock, end)))
+                    if part["time"][-1] > end:
+                        break
+    except KafkaException as error:
+        raise BrokerError(f"cannot read the topics of {cluster.city}: {error.args[0].str()}") from None
+    return Recording(served, end, {kind: _in_order(parts[kind]) for kind in KINDS}, layout, traffic_lag_s)
+
+
+def _within(start: float, end: float) -> pl.Expr:
+    return pl.col("time").is_between(start, end, closed="right")
+
+
+def _in_order(parts: list[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat([MESSAGES.to_frame(), *parts], how="diagonal").sort("time", maintain_order=True)
+
+
+def _read(consumer: Consumer, registry: Registry, topic: str, extent: Extent, start: float) -> Iterator[pl.DataFrame]:
+    """No message is sent before its event, so those that are stamped before `start` need not be read."""
+    stamped = TopicPartition(topic, extent.number, int(1000 * (start - STEP_S)))
+    (first,) = consumer.offsets_for_times([stamped], TIMEOUT_S)
+    consumer.assign([first])
+    at_end, deadline = first.offset < 0, time.monotonic() + TIMEOUT_S
+    while not at_end:
+        messages: list[Message] = []
+        for message in consumer.consume(BATCH_MESSAGES, 0.2):
+            deadline = time.monotonic() + TIMEOUT_S
+            if (error := message.error()) and error.code() != error._PARTITION_EOF:
+                raise KafkaException(error)
+            at_end = at_end or error is not None or (message.offset() or 0) >= extent.end
+            messages += [] if at_end else [message]
+        if time.monotonic() > deadline:
+            raise BrokerError(f"cannot read the topic {topic}: timed out")
+        if messages:
+            values = registry.as_json(list(map(Message.value, messages)))  # to be read where no registry is
+            rows = [
+                (None, value and bytes(value), extent.number, message.offset(), message.timestamp()[1] / 1000)
+                for message, value in zip(messages, values, strict=True)
+            ]
+            yield pl.DataFrame(rows, MESSAGES, orient="row")
+
+
+def _timed(batches: Iterator[pl.DataFrame], decoder: Decoder, kind: Kind) -> Iterator[pl.DataFrame]:
+    """Give one partition's messages their times of receipt, which never go back.
+
+    On a live feed that is Kafka's timestamp. Where old events were sent again it is the latest event time so far.
+    """
+    reached, was_live = 0.0, True
+    for messages in batches:
+        decoded = (decoder.trips if kind == "trips" else decoder.traffic)(messages["value"].to_list())
+        dated = decoded.rows.select("time", message=decoded.message).group_by("message").agg(event=pl.max("time"))
+        dated = dated.sort("message")
+        # Mirrored at both ends, so that a stray first or last message is outvoted too.
+        usual = median_filter(dated["event"].to_numpy(), 2 * WITNESSES - 1, mode="mirror")
+        believed = dated.filter(pl.col("event") <= usual + STEP_S).with_columns(pl.col("event").cum_max())
+        timed = messages.with_columns(message=pl.int_range(pl.len())).join(
+            believed, "message", "left", maintain_order="left"
+        )
+        latest = pl.col("event").clip(lower_bound=reached)
+        live = _like_neighbours(pl.col("timestamp") - latest < STEP_S).fill_null(was_live)
+        received = pl.when(live).then("timestamp").otherwise(_like_neighbours(latest)).fill_null(reached)
+        timed = timed.with_columns(time=received.clip(lower_bound=reached).cum_max(), live=live)
+        reached, was_live = timed.select("time", "live").row(-1)
+        yield timed.select(*MESSAGES)
+
+
+def _like_neighbours(values: pl.Expr) -> pl.Expr:
+    """For the messages that have no time of their own."""
+    return values.forward_fill().backward_fill()

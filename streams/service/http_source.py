@@ -1,0 +1,46 @@
+"""Events posted over HTTP, for a learner without brokers."""
+
+import asyncio
+import time
+from dataclasses import asdict
+from functools import partial
+
+from serving.http import Handlers, Response, json_response
+from streams.kafka.agents import Agents
+from streams.messages.batches import Batch, Kind, partition_name
+from streams.service.learner import STEP_EVERY_S, Learner
+
+PATHS: dict[Kind, str] = {"trips": "/v1/trips", "traffic": "/v1/traffic"}
+MAX_LISTED = 1000  # rejects in one answer
+
+
+class HttpSource:
+    """Each path is a partition, which is at its end while no request to it is in progress."""
+
+    def __init__(self, learner: Learner, agents: Agents) -> None:
+        self._learner, self._agents = learner, agents
+        self._names = {kind: partition_name(path, 0) for kind, path in PATHS.items()}
+        self._pending = dict.fromkeys(PATHS, 0)
+        for name in self._names.values():
+            learner.clock.watch(name, time.time())
+
+    def handlers(self) -> Handlers:
+        return {("POST", path): partial(self.take, kind) for kind, path in PATHS.items()}
+
+    async def take(self, kind: Kind, body: bytes) -> Response:
+        self._pending[kind] += 1
+        try:
+            await self._learner.has_room.wait()
+            receipt = await self._agents.submit(Batch(kind, PATHS[kind], [body]))
+        finally:
+            self._pending[kind] -= 1
+        rejects = [asdict(reject) for reject in receipt.rejects[:MAX_LISTED]]
+        rejected = sum(reject.place.get("count", 1) for reject in receipt.rejects)
+        answer = {"accepted": receipt.accepted, "rejected": rejected, "rejects": rejects}
+        return json_response(answer, 422 if rejects and not receipt.accepted else 200)
+
+    async def run(self) -> None:
+        while True:
+            wall = time.time()
+            await self._learner.tick({name: wall for kind, name in self._names.items() if not self._pending[kind]})
+            await asyncio.sleep(STEP_EVERY_S)

@@ -1,0 +1,109 @@
+"""The learner as a process: a source, the agents, the loop, a sink and the HTTP server."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+
+from serving.api import MAX_BATCH, eta_handlers
+from serving.http import App, Response, error_response, json_response, serve
+from serving.kafka import Cluster
+from serving.openapi import openapi_document
+from serving.predictor import Predictor
+from serving.settings import HttpSettings
+from streams.engine import Engine
+from streams.kafka.agents import Agents
+from streams.messages.decoding import Decoder
+from streams.service.http_source import PATHS, HttpSource
+from streams.service.kafka_source import KafkaSource
+from streams.service.learner import Learner
+from streams.service.lease import Lease
+from streams.service.metrics import LagMetrics, LearnerMetrics
+from streams.service.progress import Progress
+from streams.service.sinks import KafkaSink, LocalSink
+from streams.settings import StreamSettings
+from streams.status import DATA_PATHS, About, Board, status_handlers
+
+log = logging.getLogger(__name__)
+
+
+async def learn_from_kafka(
+    engine: Engine, decoder: Decoder, cluster: Cluster, lease: Lease, stream: StreamSettings, http: HttpSettings
+) -> None:
+    board = Board(engine)
+    learner = Learner(engine, decoder, board.watching(KafkaSink(cluster).deliver), stream)
+    agents = Agents(learner.store)
+    source = KafkaSource(learner, agents, cluster)
+    progress = Progress(learner, source.lag)
+    registry = CollectorRegistry()
+    registry.register(LagMetrics(source))
+    ProcessCollector(registry=registry)
+
+    def fault() -> str | None:
+        return source.fault() or learner.fault() or progress.fault()
+
+    async def metrics(_: bytes) -> Response:
+        return 200, CONTENT_TYPE_LATEST, generate_latest(registry)
+
+    async def eta(_: bytes) -> Response:
+        return error_response(404, "a learner with brokers answers no queries: ask a worker, started by `dseta serve`")
+
+    about = About(cluster.city, fault, lambda: sum(source.lag().values()))
+    app = _app(learner, board, about, App({("GET", "/metrics"): metrics, ("POST", "/v1/eta"): eta}, registry), http)
+    await _run(learner, agents, serve(app, http), source.watch(), source.run(), lease.keep())
+
+
+async def learn_from_http(
+    engine: Engine,
+    decoder: Decoder,
+    city: str,
+    stream: StreamSettings,
+    http: HttpSettings,
+    feeders: Sequence[Callable[[HttpSource], Coroutine[Any, Any, None]]] = (),
+) -> None:
+    """`feeders` run beside the server, and give it events as a client would."""
+    predictor, board = Predictor(), Board(engine)
+    learner = Learner(engine, decoder, board.watching(LocalSink(predictor, engine.store.path).deliver), stream)
+    agents = Agents(learner.store)
+    source = HttpSource(learner, agents)
+    registry = CollectorRegistry()
+
+    async def document(_: bytes) -> Response:
+        return json_response(openapi_document(MAX_BATCH, PATHS))
+
+    await learner.empty_outbox()  # so that the first query has an answer
+    handlers = eta_handlers(predictor, registry) | source.handlers() | {("GET", "/openapi.json"): document}
+    app = _app(learner, board, About(city, learner.fault, lambda: None), App(handlers, registry, PATHS.values()), http)
+    await _run(learner, agents, serve(app, http), source.run(), *(feeder(source) for feeder in feeders))
+
+
+def _app(learner: Learner, board: Board, about: About, own: App, http: HttpSettings) -> App:
+    """With what every learner has: its health, its metrics and its status page."""
+
+    async def health(_: bytes) -> Response:
+        return error_response(503, fault) if (fault := about.fault()) else json_response({"status": "ok"})
+
+    own.registry.register(LearnerMetrics(learner, about.fault))
+    handlers = {**own.handlers, ("GET", "/healthz"): health, **status_handlers(learner, board, about, http)}
+    return App(handlers, own.registry, [*own.event_paths, *(DATA_PATHS if http.token else ())])
+
+
+async def _run(learner: Learner, agents: Agents, *parts: Coroutine[Any, Any, None]) -> None:
+    """Until it is cancelled or anything fails. The parts stop first, so that what they took is stored and delivered."""
+    learning = asyncio.create_task(learner.run())
+    try:
+        async with agents.running():
+            tasks = [asyncio.create_task(part) for part in (*parts, agents.watch())]
+            try:
+                done, _ = await asyncio.wait([*tasks, learning], return_when=asyncio.FIRST_COMPLETED)
+                done.pop().result()
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+    finally:
+        learner.stop()
+        await learning
+        log.info("stopped")

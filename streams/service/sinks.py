@@ -1,0 +1,112 @@
+"""Where the outbox goes. After a crash or an error the same letters come again, so each arrives at least once."""
+
+import logging
+import os
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+
+from model_core.errors import FormatError
+from model_core.messages import Alert, Update, Verdict
+from model_core.records import Reject
+from model_core.release import UNTRAINED
+from model_core.snapshot import Snapshot
+from replay_store.store import Letter, Store
+from serving.follower import Follower
+from serving.kafka import BrokerError, Cluster
+from serving.predictor import Predictor, advance
+from serving.publisher import Publisher
+from serving.settings import TopicName
+from serving.topic import newest_manifest, open_reader
+from streams.kafka.producing import Sender
+
+log = logging.getLogger(__name__)
+
+LOAD_S = 300
+
+
+def served_beyond(store: Store, cluster: Cluster) -> Snapshot | None:
+    """What workers hold, if it is trained and did not come from this store as it now stands."""
+    topic, state = cluster.topic("models"), store.state.get("engine") or {"sequence": 0, "now": None}
+    with closing(open_reader(cluster)) as reader:
+        newest = newest_manifest(reader, topic)
+        if newest is None or newest.version == UNTRAINED:
+            return None
+        if newest.sequence <= state["sequence"] and newest.clock <= (state["now"] or 0):
+            return None
+        served: Snapshot | None = None
+
+        def accept(update: Update, _: float) -> None:
+            nonlocal served
+            served = advance(served, update)
+
+        skipped: list[str] = []
+        follower, deadline = Follower(reader, topic, accept, skipped.append), time.monotonic() + LOAD_S
+        while not follower.poll(0.1):
+            if served is None and len(set(skipped)) < len(skipped):  # it went back to an older base, in vain
+                raise FormatError(f"the store is behind the serving topic, which cannot be loaded: {skipped[0]}")
+            if time.monotonic() > deadline:
+                raise BrokerError(f"cannot read the topic {topic}: timed out")
+        return served
+
+
+class KafkaSink:
+    def __init__(self, cluster: Cluster) -> None:
+        self._publisher = Publisher(cluster)
+        self._sender = Sender(cluster)
+
+    def deliver(self, letters: Sequence[Letter]) -> None:
+        updates, notices = _sort(letters)
+        if updates:
+            self._publisher.publish(updates)
+        for topic, values in notices.items():
+            for value in values:
+                self._sender.send(topic, value)
+        self._sender.flush()
+        _log(letters)
+
+
+class LocalSink:
+    """Updates go to a predictor in this process, and rejects and alerts to JSON Lines files in `folder`."""
+
+    def __init__(self, predictor: Predictor, folder: Path) -> None:
+        self._predictor, self._folder = predictor, folder
+
+    def deliver(self, letters: Sequence[Letter]) -> None:
+        updates, notices = _sort(letters)
+        self._predictor.apply(updates)
+        for name, values in notices.items():
+            if values:
+                with (self._folder / f"{name}.jsonl").open("a+b") as file:
+                    if file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
+                        file.write(b"\n")  # a full disk cut the last line, which now comes again
+                    file.writelines(value + b"\n" for value in values)
+                    file.flush()
+                    os.fsync(file.fileno())
+        _log(letters)
+
+
+def _sort(letters: Sequence[Letter]) -> tuple[list[Update], dict[TopicName, list[bytes]]]:
+    updates = [letter for letter in letters if isinstance(letter, Update)]
+    # A base replaces the updates before it, which after a restart would have nothing to build on.
+    last_base = max((at for at, update in enumerate(updates) if update.kind == "base"), default=0)
+    return updates[last_base:], {
+        "rejected": [msgspec.json.encode(letter) for letter in letters if isinstance(letter, Reject)],
+        "alerts": [msgspec.json.encode(letter) for letter in letters if isinstance(letter, Alert)],
+    }
+
+
+def _log(letters: Sequence[Letter]) -> None:
+    for letter in letters:
+        if isinstance(letter, Alert):
+            log.warning("%s: %s", letter.kind, letter.message)
+        elif isinstance(letter, Verdict):
+            result = "accepted" if letter.accepted else "refused"
+            log.info("%s on %d trips, %s: %s", letter.version, letter.trips, result, letter.reason)
+    if rejects := [letter for letter in letters if isinstance(letter, Reject)]:
+        first = rejects[0]
+        cause = f"{first.field} {first.reason}".strip()
+        log.warning("%d rejected, the first from %s: %s", len(rejects), first.source, cause)

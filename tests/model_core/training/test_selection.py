@@ -1,0 +1,45 @@
+from dataclasses import replace
+
+import pytest
+
+from model_core.models.weights import new_model
+from model_core.release import Release
+from model_core.settings import LearningSettings
+from model_core.training import selection
+from model_core.training.rounds import outgrown
+
+
+@pytest.mark.parametrize(("shift", "chosen"), [(0, "wide-deep"), (5, "link-sum"), (float("nan"), "link-sum")])
+def test_the_usual_kind_stands_unless_it_is_clearly_beaten(course, shift, chosen):
+    models = {kind: new_model(kind, course.network) for kind in ("wide-deep", "link-sum")}
+    models["wide-deep"].output.bias.data[0] = shift
+    choice = selection.choose(models, course.exam(2000), course.calendar)
+    assert choice.model.kind == chosen
+    assert choice.reason.startswith(chosen)
+    assert "held-out trips" in choice.reason
+
+
+def test_dagrn_is_trained_only_while_trips_are_few():
+    assert selection.kinds_to_try("auto", 2000)[0] == "dagrn"
+    assert "dagrn" not in selection.kinds_to_try("auto", selection.DAGRN_TRIPS)
+
+
+@pytest.mark.parametrize(
+    ("setting", "serving", "grown_on", "trips", "expected"),
+    [
+        ("auto", "link-sum", 0, 499, False),
+        ("auto", "link-sum", 0, 500, True),
+        ("auto", "link-sum", 90_000, 90_000, True),
+        ("auto", "dagrn", 2000, 3999, False),
+        ("auto", "dagrn", 2000, 4000, True),
+        ("auto", "wide-deep", 60_000, 900_000, False),
+        ("dagrn", "wide-deep", 60_000, 60_000, True),
+        ("link-sum", "wide-deep", 2000, 2000, True),
+        ("link-sum", "link-sum", 0, 2000, False),
+    ],
+)
+def test_a_model_is_trained_anew_when_trips_double_or_another_kind_is_wanted(
+    course, setting, serving, grown_on, trips, expected
+):
+    release = replace(Release.untrained(course.network), model=new_model(serving, course.network), grown_on=grown_on)
+    assert outgrown(release, trips, LearningSettings(model=setting)) == expected

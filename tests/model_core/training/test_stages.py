@@ -1,0 +1,115 @@
+"""The stages, the guard and the cross-fit, on the tiny city's stored days."""
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+
+from dseta.simulator import TINY
+from model_core.calendar import weekday
+from model_core.models.weights import clone, fork, weights_of
+from model_core.records import Routes
+from model_core.roads.route_shape import shape_of
+from model_core.traffic.inputs import Inputs, link_time_sum
+from model_core.traffic.live import Traffic
+from model_core.training import guard, stages
+from model_core.training.course import Course, held_out
+from model_core.training.cross_fit import fit_profile
+from tests.support.engines import between, open_engine, same_weights
+from tests.support.updates import tiny_city
+
+START = TINY.time_of(2)
+
+
+@pytest.fixture(scope="module")
+def engine(tmp_path_factory):
+    with open_engine(tmp_path_factory.mktemp("store")) as (engine, _):
+        engine.ingest(between(tiny_city()[2], stop=START))
+        engine.run_until(START)
+        yield engine
+
+
+@pytest.fixture
+def model(engine):
+    return engine.snapshot().release.model
+
+
+@pytest.fixture
+def taught(monkeypatch):
+    """The frames that training is given, in order."""
+    frames, lessons = [], Course.lessons
+    monkeypatch.setattr(
+        Course, "lessons", lambda self, trips, *rest: frames.append(trips) or lessons(self, trips, *rest)
+    )
+    return frames
+
+
+def test_an_hourly_update_leaves_all_but_the_deep_module_bit_identical(engine, model):
+    before = clone(model)
+    after = stages.hourly(engine.course("hourly", TINY.time_of(1, 9)), model)
+    moved = {name for name, weight in after.named_parameters() if not torch.equal(weight, before.get_parameter(name))}
+    assert moved == {name for name, _ in model.named_parameters() if name.startswith("deep.")}
+    assert same_weights(model, before)
+
+
+def test_an_hourly_change_holds_only_the_links_that_were_driven(engine, model):
+    course = engine.course("hourly", TINY.time_of(1, 4))
+    change = weights_of(stages.hourly(course, model), since=model)
+    assert set(change["deep.link.weight.keys"]) <= set(Routes.of(stages.last_hour(course)).links)
+
+
+def test_the_hours_share_out_the_trips_and_none_favours_the_quick(engine):
+    hours = [stages.last_hour(engine.course("hourly", end)) for end in TINY.time_of(1, 6) + 3600 * np.arange(8)]
+    trips = pl.concat([hour.with_columns(hour=at) for at, hour in enumerate(hours)])
+    assert trips["trip_id"].is_unique().all()
+    assert (trips["depart"] + 2 * trips["link_sum_s"] <= TINY.time_of(1, 6) + 3600 * trips["hour"]).all()
+    assert not held_out(trips).any()
+
+
+def test_a_night_replays_the_coming_weekday_last(engine, model, taught):
+    night = TINY.time_of(7)  # the same weekday as the first day
+    stages.nightly(engine.course("nightly", night), model)
+    weekdays = [{weekday(day) for day in engine.calendar.days(frame["time"].to_numpy() - 1)} for frame in taught]
+    assert weekdays == [{1}, {0}]
+
+
+def test_a_night_does_not_see_the_last_days_held_out_trips(engine, model, taught):
+    stages.nightly(engine.course("nightly", START), model)
+    trips = pl.concat(taught)
+    assert trips.filter(held_out(trips))["time"].max() <= TINY.time_of(1)
+
+
+def test_distillation_holds_a_night_close_to_the_last(engine, model):
+    course, last = engine.course("nightly", START), clone(model)
+    last.output.bias.data[0] += 0.5  # so that the trips pull away from it
+    inputs = Inputs.of(course.exam(1000))
+
+    def distance(distillation):
+        before, after = (
+            each.answer(inputs, engine.calendar) for each in (last, stages.nightly(course, last, distillation))
+        )
+        return abs(after - before)[:, 0].mean()
+
+    assert distance(20) < distance(0) / 2
+
+
+def test_the_guard_refuses_a_small_move_that_wrecks_the_answers(engine, model):
+    exam, wrecked = engine.course("nightly", START).exam(1000), fork(model)
+    wrecked.deep.output.bias.data += 0.8
+    assert guard.clearly_worse(model, model, exam, engine.calendar) is None
+    assert "held-out trips" in guard.clearly_worse(wrecked, model, exam, engine.calendar)
+
+
+def test_stored_history_is_no_easier_than_trips_that_the_profile_never_saw(engine):
+    course = engine.course("initial", START)
+    trips, network = course.trips(course.segments), engine.network
+    routes = Routes.of(trips)
+    shape = shape_of(routes, network)
+
+    def error(profile):
+        inputs = Traffic.empty(network, engine.calendar).inputs(profile, routes, shape)
+        return abs(link_time_sum(network, inputs, shape.share) - trips["duration_s"].to_numpy()).mean()
+
+    fitted = fit_profile(network, engine.calendar, course.history, course.segments)
+    in_sample, untrained = error(fitted), error(fitted.blank(network))
+    assert in_sample < (trips["link_sum_s"] - trips["duration_s"]).abs().mean() < untrained

@@ -1,0 +1,121 @@
+"""A store that is behind the serving topic, and a learner that has been overtaken."""
+
+import shutil
+from dataclasses import replace
+
+import polars as pl
+import pytest
+
+from dseta.simulator import TINY
+from model_core.errors import DsetaError, FormatError, InputError
+from model_core.messages import Alert, Update, Verdict
+from model_core.records import Events, Routes
+from model_core.snapshot import Snapshot
+from model_core.validation import network_of
+from replay_store.check import check
+from replay_store.store import Store
+from serving.kafka import Cluster
+from serving.publisher import Publisher
+from streams.service.sinks import KafkaSink, served_beyond
+from tests.support.engines import between, letters, open_engine, same_weights, trained_store
+from tests.support.updates import tiny_city
+
+START, LOST, NIGHT = TINY.time_of(2), TINY.time_of(2, 9.5), TINY.time_of(3)
+
+
+@pytest.fixture(scope="module")
+def events():
+    return tiny_city()[2]
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory, events):
+    """What workers held when the store was lost."""
+    with open_engine(trained_store(tmp_path_factory.mktemp("lost"))) as (engine, _):
+        engine.ingest(between(events, START, LOST))
+        engine.run_until(LOST)
+        return Snapshot.of(Update("base", 1, "", 0, engine.snapshot().base_payload()))
+
+
+def test_a_restored_store_publishes_nothing_until_it_has_caught_up_and_then_at_once(tmp_path, events, served):
+    with open_engine(trained_store(tmp_path)) as (engine, _):
+        assert letters(engine, Update)  # as in a backup that was taken before they were delivered
+    for until in (LOST - 7200, LOST - 60):
+        with open_engine(tmp_path, served=served) as (engine, _):
+            engine.ingest(between(events, START, NIGHT))
+            engine.run_until(until)
+            assert not letters(engine, Update)
+            assert "store-behind" in [alert.kind for alert in letters(engine, Alert)]
+    with open_engine(tmp_path, served=served) as (engine, _):
+        engine.run_until(LOST)
+        (base,) = letters(engine, Update)
+        assert (base.kind, base.version, base.clock) == ("base", served.version, LOST)
+        engine.run_until(NIGHT)
+        assert engine.snapshot().version.startswith("nightly")
+    assert check(tmp_path).trips == len(between(events, stop=NIGHT).trips)
+
+
+def test_where_the_topics_kept_little_the_served_model_and_its_profile_live_on(tmp_path, events, served):
+    with open_engine(tmp_path, served=served, train_from=None) as (engine, _):
+        engine.ingest(between(events, LOST - 7200, NIGHT))
+        engine.run_until(NIGHT)
+        assert letters(engine, Update)[0].version == served.version
+        assert {verdict.stage for verdict in letters(engine, Verdict) if verdict.time > LOST + 3600} == {"hourly"}
+    with open_engine(tmp_path) as (engine, _):
+        base = engine.snapshot().release.base
+    assert base.version == served.release.base.version
+    assert same_weights(base.model, served.release.base.model)
+
+
+def test_a_new_store_numbers_the_links_as_the_served_model_does(tmp_path, events, served):
+    reordered = network_of(tiny_city()[0].network.reverse())
+    routes = Routes.of(events.trips[:20].with_columns(depart=NIGHT))
+    with open_engine(tmp_path, reordered, served=served) as (engine, _):
+        engine.ingest(Events(between(events, LOST).trips[:1]))
+        engine.run_until(LOST + 1200)
+        assert Snapshot.of(letters(engine, Update)[0]).predict(routes)[:, 0] == pytest.approx(
+            served.predict(routes)[:, 0], rel=0.01
+        )
+
+
+def test_a_store_of_another_network_is_refused(tmp_path, served):
+    other = network_of(tiny_city()[0].network.with_columns(pl.col("link_id") + 10**6))
+    with open_engine(tmp_path, other):
+        pass
+    with pytest.raises(InputError, match="different networks"), open_engine(tmp_path, other, served=served):
+        pass
+
+
+def test_only_a_store_that_has_not_made_the_newest_update_is_behind(tmp_path, events, brokers, city):
+    cluster, path = Cluster(brokers, city), trained_store(tmp_path / "store")
+    backup = shutil.copytree(path, tmp_path / "backup")
+    with open_engine(path) as (engine, store):
+        engine.ingest(between(events, START, START + 600))
+        engine.run_until(START + 3600)
+        KafkaSink(cluster).deliver(letters(engine, Update))
+        assert served_beyond(store, cluster) is None
+    for behind in (backup, tmp_path / "new"):
+        with Store(behind) as store:
+            assert served_beyond(store, cluster).clock == engine.now
+
+
+def test_a_model_of_an_unknown_format_is_not_written_over(tmp_path, brokers, city, served, monkeypatch):
+    cluster = Cluster(brokers, city)
+    with monkeypatch.context() as patch:
+        patch.setattr("model_core.bundle.FORMAT", 99)
+        Publisher(cluster).publish([Update("base", 1, served.version, served.clock, served.base_payload())])
+    with Store(tmp_path) as store, pytest.raises(FormatError, match="format 99"):
+        served_beyond(store, cluster)
+
+
+@pytest.mark.parametrize("kind", ["base", "slot"])
+def test_a_learner_that_wakes_up_after_its_successor_has_published_is_fenced_off(brokers, city, kind):
+    frozen, successor = Publisher(Cluster(brokers, city)), Publisher(Cluster(brokers, city))
+    first = Update("base", 1, "old", 60, b"a")
+    frozen.publish([first])
+    successor.publish([replace(first, version="new")])
+    with pytest.raises(DsetaError, match="another learner has taken over"):
+        frozen.publish([replace(first, kind=kind, sequence=9)])
+    assert successor.latest().version == "new"
+    successor.publish([Update("slot", 2, "new", 120, b"b")])
+    assert successor.latest().clock == 120
