@@ -1,7 +1,7 @@
 """The engine: events in, updates out. It reads no wall clock, so the same events always teach it the same things.
 
 A trip goes `ingest` → `_step` (inputs as at its departure, scored, stored) → `_close_hour` (a segment of its day, and
-a round of training falls due) → `finish` (a new version is published). Each of those is one batch in the store.
+`Schedule` makes a round due) → `finish` (a new version is published). Each of those is one batch in the store.
 """
 
 import math
@@ -20,7 +20,6 @@ from model_core.calendar import DAY_S, HOUR_S, Calendar
 from model_core.calibration import Calibration
 from model_core.errors import InputError
 from model_core.messages import Alert, Update
-from model_core.models.base import LinkSum
 from model_core.records import SLOT_S, Events
 from model_core.release import UNTRAINED, Release
 from model_core.roads.network import Network
@@ -30,34 +29,20 @@ from model_core.traffic.live import HINDSIGHT_S, MEMORY_S, Entries, Traffic
 from model_core.traffic.observation import observe
 from model_core.traffic.probes import readings_from
 from model_core.training.course import Course
-from model_core.training.history import trip_count, worth_keeping
-from model_core.training.rounds import Outcome, Stage, outgrown
+from model_core.training.history import worth_keeping
+from model_core.training.rounds import Outcome, Stage
 from replay_store.queues import Outbox
 from replay_store.shelves import Batch, numbered
 from replay_store.store import Letter, Store
-from streams.engine.hours import OpenHour, reverse_quarantine
+from streams.engine.hours import OpenHour
 from streams.engine.intake import STEP_S, Intake
 from streams.engine.jobs import Job
+from streams.engine.schedule import Schedule
+from streams.engine.state import State
 from streams.engine.stats import Stats
 from streams.engine.takeover import BEHIND, known_network
 from streams.engine.timeline import SCORES, Timeline
 from streams.trainer import delegate
-
-
-class State(msgspec.Struct):
-    """What a restart needs, beside the rows."""
-
-    zone: str
-    now: float | None = None  # event time is closed up to here
-    position: dict[str, Any] = {}  # the source's
-    sequence: int = 0  # of the last update
-    due: list[tuple[Stage, float]] = []
-    night: int | None = None  # the day that the last night led into
-    heard_at: float = 0  # the last step with any event
-    feed_at: float | None = None  # when the traffic feed was last heard from
-    traffic_at: float | None = None
-    holding: bool = False  # a rollback is in force
-    nights_from: float = 0  # until then the store holds too little to refit the profile that was taken over
 
 
 class Engine:
@@ -75,7 +60,7 @@ class Engine:
         known = known_network(store, served)
         self.network = network if known is None else known.updated(network)
         self.calendar = Calendar.of(zone, settings.country, settings.holidays)
-        self._train_from = self.calendar.timestamp(settings.train_from) if settings.train_from else -math.inf
+        self._schedule = Schedule(self._state, store, self.calendar, settings)
         self._intake = Intake(store, self.now, self.stats.counts)
         self._hour = OpenHour(store, self.calendar)
         self._timeline = Timeline(store, self.network)
@@ -128,7 +113,7 @@ class Engine:
                 return None
             state.now = self._intake.earliest() - STEP_S
         while not (job := self._next_job(newest or until)):
-            state.now = self._past_silence(state.now, until)
+            state.now = self._schedule.past_silence(state.now, min(until, self._intake.earliest()))
             hour = self.calendar.hour_after(state.now)
             stop = min(hour, int(until // STEP_S) * STEP_S)
             if stop <= state.now:
@@ -141,7 +126,8 @@ class Engine:
                 if stop == hour:
                     self._close_hour(batch, hour)
                 batch.put(self.store.slots, numbered(stop), self._publish(batch, "slot", entries))
-                idle_night = stop == hour and self._schedule(batch, hour)
+                release, alert = self._timeline.live.release, partial(self._alert, batch)
+                idle_night = stop == hour and self._schedule.plan(batch, hour, release, alert)
             if idle_night:
                 with self._batch() as batch:
                     self._end_day(batch, hour, None)
@@ -177,12 +163,13 @@ class Engine:
         end = max((frame["time"][-1] for frame in (events.trips, events.readings) if len(frame)), default=None)
         if end is None or (self.now or 0) >= end // STEP_S * STEP_S:
             return
-        train_from, self._train_from = self._train_from, max(self._train_from, self.calendar.hour_after(end - HOUR_S))
+        train_from = self._schedule.train_from
+        self._schedule.train_from = max(train_from, self.calendar.hour_after(end - HOUR_S))
         self.ingest(Events(rejects=events.rejects))
         for until, part in events.spans(6 * HOUR_S):
             self.ingest(part)
             self.run_until(min(until, end))
-        self._train_from = train_from
+        self._schedule.train_from = train_from
 
     def adopt(self, snapshot: Snapshot) -> None:
         """Start an empty store from what was being served elsewhere. The engine must have the snapshot's network."""
@@ -215,14 +202,6 @@ class Engine:
 
     def delivered(self, count: int) -> None:
         self._outbox.delivered(count)
-
-    def _past_silence(self, now: float, until: float) -> float:
-        """After a day without events every night has been learned, so the hours until the next need no closing."""
-        resume = int(min(until, self._intake.earliest()) // STEP_S) * STEP_S - HOUR_S
-        if resume <= now or now - self._state.heard_at <= DAY_S + 2 * HOUR_S:
-            return now
-        self._state.night = self.calendar.day(resume)
-        return resume
 
     def _step(self, batch: Batch, since: float, stop: float) -> Entries:
         """Make known what is due by `stop`."""
@@ -278,38 +257,13 @@ class Engine:
             if int(name) < end - HINDSIGHT_S - max(MEMORY_S.values()) - SLOT_S:
                 batch.delete(self.store.slots, name)
 
-    def _schedule(self, batch: Batch, end: int) -> bool:
-        """True for a night on which no round will end the day."""
-        state, day = self._state, self.calendar.day(end)
-        night = day > (self.calendar.day(end - 1) if state.night is None else state.night)
-        state.night = max(day, state.night or day)
-        if end < self._train_from:
-            return False
-        if not state.holding and (stage := self._stage_due(batch, night and end >= state.nights_from)):
-            state.due.append((stage, end))
-        return night and all(stage == "hourly" for stage, _ in state.due)
-
-    def _stage_due(self, batch: Batch, night: bool) -> Stage | None:
-        if night and reverse_quarantine(self.store, batch):
-            self._alert(batch, "quarantine-reversed", "most trips were in quarantine, so they now count as the norm")
-        release, segments = self._timeline.live.release, self.store.segments()
-        trips = trip_count(segment for segment in segments if not segment.quarantined)
-        first = not release.grown_on and all(stage != "initial" for stage, _ in self._state.due)
-        if (night or first) and outgrown(release, trips, self.settings):
-            return "initial"
-        if segments and (night or release.version == UNTRAINED) and segments[-1].end > release.base.trained_at:
-            return "nightly"
-        return None if isinstance(release.model, LinkSum) else "hourly"
-
     def _take_over(self, served: Snapshot, now: float) -> None:
         """The store has caught up. Learning goes on from the served model, which saw more than the topics kept."""
-        state, segments, self._served = self._state, self.store.segments(), None
+        self._served = None
         with self._batch() as batch:
-            if not state.holding:
+            if not self._state.holding:
                 self._timeline.adopt(batch, now, served.release, served.calibration)
-                state.due.clear()
-                if trip_count(segments) < served.release.grown_on:
-                    state.nights_from = (segments[0].end if segments else now) + 7 * DAY_S
+                self._schedule.start_from(served.release, now)
             self._publish(batch, "base")
 
     def _next_job(self, newest: float) -> Job | None:
@@ -318,12 +272,9 @@ class Engine:
             return None
         if self._served and state.now and state.now >= self._served.clock:
             self._take_over(self._served, state.now)
-        # An hourly round is stale once any later round is due.
-        state.due = [(s, t) for s, t in state.due if s != "hourly" or (t > newest - DAY_S and t == state.due[-1][1])]
-        if not state.due:
-            return None
-        stage, time = state.due[0]
-        self._job = Job(stage, self.course(stage, time), self._timeline.live.release)
+        if due := self._schedule.next_round(newest):
+            stage, time = due
+            self._job = Job(stage, self.course(stage, time), self._timeline.live.release)
         return self._job
 
     def course(self, stage: Stage, time: float) -> Course:

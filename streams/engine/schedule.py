@@ -1,0 +1,68 @@
+"""Which round of training is due when. It keeps its place in the engine's state, and so across restarts."""
+
+import math
+from collections.abc import Callable
+
+from model_core.calendar import DAY_S, HOUR_S, Calendar
+from model_core.models.base import LinkSum
+from model_core.release import UNTRAINED, Release
+from model_core.settings import LearningSettings
+from model_core.training.history import trip_count
+from model_core.training.rounds import Stage, outgrown
+from replay_store.shelves import Batch
+from replay_store.store import Store
+from streams.engine.hours import reverse_quarantine
+from streams.engine.intake import STEP_S
+from streams.engine.state import State
+
+
+class Schedule:
+    def __init__(self, state: State, store: Store, calendar: Calendar, settings: LearningSettings) -> None:
+        self._state, self._store, self._calendar, self._settings = state, store, calendar, settings
+        self.train_from = calendar.timestamp(settings.train_from) if settings.train_from else -math.inf
+
+    def plan(self, batch: Batch, end: int, live: Release, alert: Callable[[str, str], None]) -> bool:
+        """Note the round that is due after the hour up to `end`. True for a night on which none will end the day."""
+        state, day = self._state, self._calendar.day(end)
+        night = day > (self._calendar.day(end - 1) if state.night is None else state.night)
+        state.night = max(day, state.night or day)
+        if end < self.train_from:
+            return False
+        if not state.holding:
+            learning_night = night and end >= state.nights_from
+            if learning_night and reverse_quarantine(self._store, batch):
+                alert("quarantine-reversed", "most trips were in quarantine, so they now count as the norm")
+            if stage := self._stage_due(live, learning_night):
+                state.due.append((stage, end))
+        return night and all(stage == "hourly" for stage, _ in state.due)
+
+    def next_round(self, newest: float) -> tuple[Stage, float] | None:
+        """An hourly round is dropped once any later round is due, or the stream is a day past it."""
+        state = self._state
+        state.due = [(s, t) for s, t in state.due if s != "hourly" or (t > newest - DAY_S and t == state.due[-1][1])]
+        return state.due[0] if state.due else None
+
+    def past_silence(self, now: float, until: float) -> float:
+        """After a day without events every night has been learned, so the hours up to `until` need no closing."""
+        resume = int(until // STEP_S) * STEP_S - HOUR_S
+        if resume <= now or now - self._state.heard_at <= DAY_S + 2 * HOUR_S:
+            return now
+        self._state.night = self._calendar.day(resume)
+        return resume
+
+    def start_from(self, served: Release, now: float) -> None:
+        """Go on from a release that was taken over. If it saw more trips than the store holds, nights wait a week."""
+        self._state.due.clear()
+        segments = self._store.segments()
+        if trip_count(segments) < served.grown_on:
+            self._state.nights_from = (segments[0].end if segments else now) + 7 * DAY_S
+
+    def _stage_due(self, live: Release, night: bool) -> Stage | None:
+        segments = self._store.segments()
+        trips = trip_count(segment for segment in segments if not segment.quarantined)
+        first = not live.grown_on and all(stage != "initial" for stage, _ in self._state.due)
+        if (night or first) and outgrown(live, trips, self._settings):
+            return "initial"
+        if segments and (night or live.version == UNTRAINED) and segments[-1].end > live.base.trained_at:
+            return "nightly"
+        return None if isinstance(live.model, LinkSum) else "hourly"
