@@ -20,9 +20,9 @@ from serving.kafka import TIMEOUT_S, BrokerError, Cluster
 from streams.gps.files import ARRAYS
 from streams.gps.messages import decode_fixes
 from streams.gps.traces import FIX_BYTES, OpenTraces, Piece, Trace
-from streams.kafka.agents import Agents
 from streams.kafka.producing import Sender
 from streams.kafka.topic_reader import _DENIED
+from streams.messages.agents import Agents
 from streams.messages.avro import Registry
 from streams.messages.batches import Batch, Receipt
 from streams.messages.decoding import Decoded, reject_of

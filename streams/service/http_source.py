@@ -6,7 +6,7 @@ from dataclasses import asdict
 from functools import partial
 
 from serving.http import Handlers, Response, json_response
-from streams.kafka.agents import Agents
+from streams.messages.agents import Agents
 from streams.messages.batches import Batch, Kind, partition_name
 from streams.service.learner import STEP_EVERY_S, Learner
 

@@ -8,9 +8,9 @@ import time
 from confluent_kafka import KafkaException
 
 from serving.kafka import Cluster
-from streams.kafka.agents import Agents
 from streams.kafka.survey import Extent, Surveyor
 from streams.kafka.topic_reader import TopicReader
+from streams.messages.agents import Agents
 from streams.messages.batches import Batch, Kind, partition_name
 from streams.service.learner import Learner
 from streams.threads import Serial

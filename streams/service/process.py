@@ -14,7 +14,7 @@ from serving.openapi import openapi_document
 from serving.predictor import Predictor
 from serving.settings import HttpSettings
 from streams.engine import Engine
-from streams.kafka.agents import Agents
+from streams.messages.agents import Agents
 from streams.messages.decoding import Decoder
 from streams.service.http_source import PATHS, HttpSource
 from streams.service.kafka_source import KafkaSource
