@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from model_core.arrays import Floats
 from model_core.errors import InputError
-from model_core.validation.raw import JSON_MARK, Broken, is_text, present, with_reasons
+from model_core.validation.raw import JSON_MARK, Broken, is_text, present
 
 # No number is a time in this span both as seconds and as milliseconds.
 EARLIEST = datetime(1980, 1, 1, tzinfo=UTC).timestamp()
@@ -24,11 +24,6 @@ NONEXISTENT = "does not exist: this local time is skipped as the clocks go forwa
 
 _DATE_AND_TIME = re.compile(r"\d{4}-?\d\d-?\d\d[T ]\d\d:?\d\d")
 _TICKS_PER_S = {"ms": 1e3, "us": 1e6, "ns": 1e9}
-
-
-def epoch_seconds(column: pl.Series, zone: ZoneInfo) -> tuple[pl.Series, pl.Series]:
-    """A required column as Float64 epoch seconds, and for each row why it is not a time, or null."""
-    return with_reasons(column.name, *parse_times(column, zone))
 
 
 def parse_times(column: pl.Series, zone: ZoneInfo) -> tuple[Floats, Broken]:

@@ -42,14 +42,11 @@ SLICE_CHARS = 8_000_000
 MAX_OTHER_KEYS = 50  # lines that each have keys of their own must not make a column for every one
 
 
-def read_table(path: Path, expected: Collection[str] = ()) -> pl.DataFrame:
-    """The whole file. Given the `expected` columns, a CSV header is found below a title."""
-    slices = list(read_slices(path, expected, whole=True))
-    return pl.concat(slices, how="diagonal_relaxed") if slices else pl.DataFrame()
+def read_slices(path: Path, expected: Collection[str] = ()) -> Iterator[pl.DataFrame]:
+    """The file a part at a time. In JSON Lines, a column's type may differ between parts.
 
-
-def read_slices(path: Path, expected: Collection[str] = (), whole: bool = False) -> Iterator[pl.DataFrame]:
-    """The file a part at a time. In JSON Lines, a column's type may differ between parts, unless `whole` is set."""
+    Given the `expected` columns, a CSV header is found below a title.
+    """
     try:
         with path.open("rb") as file:
             data = cast(io.BufferedReader, gzip.GzipFile(fileobj=file)) if file.peek().startswith(b"\x1f\x8b") else file
@@ -67,7 +64,7 @@ def read_slices(path: Path, expected: Collection[str] = (), whole: bool = False)
             if re.match(r"\[\s*\{", first):
                 raise InputError("is one JSON array; write it as JSON Lines, one object on each line")
             if first.startswith("{") or {".json", ".jsonl", ".ndjson"} & set(path.suffixes):
-                yield from _read_json_lines(text, expected, -1 if whole else SLICE_CHARS)
+                yield from _read_json_lines(text, expected)
             else:
                 yield from read_csv(text, expected, SLICE_CHARS)
     except InputError as error:
@@ -87,9 +84,9 @@ def _read_parquet(data: IO[bytes]) -> Iterator[pl.DataFrame]:
         row += len(batch)
 
 
-def _read_json_lines(text: IO[str], expected: Collection[str], slice_chars: int) -> Iterator[pl.DataFrame]:
+def _read_json_lines(text: IO[str], expected: Collection[str]) -> Iterator[pl.DataFrame]:
     first = 1
-    while lines := text.readlines(slice_chars):
+    while lines := text.readlines(SLICE_CHARS):
         records, reasons = _decode_lines(lines)
         columns = _transposed(records, expected)
         if reasons:

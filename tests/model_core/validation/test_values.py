@@ -5,9 +5,13 @@ import polars as pl
 import pytest
 
 from model_core.validation.numbers import NOT_A_NUMBER, numbers
-from model_core.validation.raw import MISSING
-from model_core.validation.times import AMBIGUOUS, NONEXISTENT, NOT_A_TIME, OUT_OF_SPAN, epoch_seconds
+from model_core.validation.raw import MISSING, with_reasons
+from model_core.validation.times import AMBIGUOUS, NONEXISTENT, NOT_A_TIME, OUT_OF_SPAN, parse_times
 from tests.support.street import NOON, ZONE
+
+
+def epoch_seconds(column, zone):
+    return with_reasons(column.name, *parse_times(column, zone))
 
 
 @pytest.mark.parametrize(
