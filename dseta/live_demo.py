@@ -21,8 +21,7 @@ from serving.settings import HttpSettings
 from streams.engine import Engine
 from streams.files.feeds import Feed, file_feeds
 from streams.files.readers import read_events, read_network
-from streams.messages.batches import Kind
-from streams.messages.decoding import Decoder
+from streams.messages.decoding import Decoder, Kind
 from streams.service.http_source import HttpSource
 from streams.service.process import learn_from_http
 from streams.settings import StreamSettings

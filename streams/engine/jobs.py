@@ -10,10 +10,9 @@ from model_core.messages import Verdict
 from model_core.release import Release, version_of
 from model_core.training.course import Course
 from model_core.training.rounds import Outcome, Stage, run_round
+from streams.trainer import SILENT_S
 
 log = logging.getLogger(__name__)
-
-SILENT_S = 3600  # a night may take any time, but one that makes no step for this long has hung
 
 
 class _Stopped(Exception):

@@ -16,7 +16,7 @@ from model_core.validation.checks import Checks, require_columns
 from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
 from model_core.validation.raw import TEXT, UNREADABLE, column_name, follow_paths
 from streams.files.tables import read_slices
-from streams.messages.batches import Kind
+from streams.messages.decoding import Kind
 
 MAX_MESSAGE_BYTES = 900_000  # brokers and clients refuse messages over about 1 MB by default
 

@@ -12,8 +12,8 @@ from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 from serving.kafka import Cluster
 from streams.clock import NEVER, WITNESSES
 from streams.messages.avro import Registry, RegistryError
-from streams.messages.batches import Kind, partition_name
-from streams.messages.decoding import Decoder
+from streams.messages.batches import partition_name
+from streams.messages.decoding import Decoder, Kind
 
 TIMEOUT_S = 5
 
@@ -65,7 +65,7 @@ class Surveyor:
                     values = self._registry.as_json(values)
                 except RegistryError:  # the reader reports it
                     continue
-                rows = (self._decoder.trips if extent.kind == "trips" else self._decoder.traffic)(values).rows
+                rows = self._decoder.decode(extent.kind, values).rows
                 if len(times := np.unique(rows["time"].filter(rows["time"] <= time.time()).to_numpy())):
                     newest = max(newest, float(times[(len(times) - 1) // 2]))
         return newest

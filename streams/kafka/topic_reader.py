@@ -10,7 +10,8 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 
 from serving.kafka import BrokerError, Cluster
 from streams.messages.avro import Registry, RegistryError
-from streams.messages.batches import Batch, Kind, partition_name
+from streams.messages.batches import Batch, partition_name
+from streams.messages.decoding import Kind
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,8 @@ from typing import Any
 
 import faust
 
-from streams.messages.batches import Batch, Kind, Receipt
+from streams.messages.batches import Batch, Receipt
+from streams.messages.decoding import Kind
 
 Store = Callable[[Batch], Awaitable[Receipt]]
 

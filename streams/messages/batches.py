@@ -1,7 +1,6 @@
 """A batch of messages, and how it passes the clock to become events."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -9,9 +8,7 @@ import polars as pl
 from model_core.arrays import Ints
 from model_core.records import Events, Reject
 from streams.clock import Clock, reject_stray
-from streams.messages.decoding import Decoder, reject_of
-
-Kind = Literal["trips", "traffic"]
+from streams.messages.decoding import Decoder, Kind, reject_of
 
 
 def partition_name(source: str, number: int) -> str:
@@ -30,7 +27,7 @@ class Batch:
 
     def decode(self, decoder: Decoder) -> tuple[dict[str, pl.DataFrame], list[Reject]]:
         """The good rows of each partition, with their `offset`, and the rejects."""
-        decoded = (decoder.trips if self.kind == "trips" else decoder.traffic)(self.values)
+        decoded = decoder.decode(self.kind, self.values)
         rejects = [
             reject_of(fault, self.source, self._place(fault.message), self.values[fault.message])
             for fault in decoded.faults

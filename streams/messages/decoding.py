@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from operator import attrgetter
-from typing import Any, Self
+from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -23,6 +23,8 @@ from model_core.validation.checks import Checks
 from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS, EventRules
 from model_core.validation.json_lists import NULL, column_of_json, count_items
 from model_core.validation.raw import JSON_ERRORS, RECORD_CHARS, column_of, json_fault, strict_json, value_at
+
+Kind = Literal["trips", "traffic"]
 
 REGISTRY_HEADER_BYTES = 5  # a zero byte and a schema's id
 MAX_RECORDS = 100_000  # in one message
@@ -85,6 +87,9 @@ class Decoder:
         self._rules = EventRules(network, zone, traffic_lag_s, layout)
         self._trips = RecordFormat(TRIP_FIELDS, layout.trips, route="links")
         self._traffic = RecordFormat(TRAFFIC_FIELDS, layout.traffic)
+
+    def decode(self, kind: Kind, values: Sequence[bytes | None]) -> Decoded:
+        return self.trips(values) if kind == "trips" else self.traffic(values)
 
     def trips(self, values: Sequence[bytes | None]) -> Decoded:
         return self._trips.parse(values).checked(self._rules.trips)

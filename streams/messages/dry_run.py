@@ -17,8 +17,8 @@ from model_core.records import SLOT_S, Events, Reject
 from model_core.roads.network import Network
 from serving.kafka import TIMEOUT_S, BrokerError, Cluster
 from streams.messages.avro import Registry
-from streams.messages.batches import Batch, Kind
-from streams.messages.decoding import Decoder
+from streams.messages.batches import Batch
+from streams.messages.decoding import Decoder, Kind
 
 MAX_SAMPLE_BYTES = 2**25  # of a topic; one message may hold a whole slot
 SHOWN_CHARS = 200

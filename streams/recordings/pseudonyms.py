@@ -21,8 +21,7 @@ from model_core.snapshot import Snapshot
 from model_core.traffic.live import HINDSIGHT_S, Traffic
 from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
 from model_core.validation.raw import JSON_ERRORS, value_at
-from streams.messages.batches import Kind
-from streams.messages.decoding import split_records
+from streams.messages.decoding import Kind, split_records
 from streams.recordings.recording import KINDS, Recording
 
 _RENAMED = {"driver_id": "driver", "trip_id": "trip"}  # a trip's id is often made from its driver's

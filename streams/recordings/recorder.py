@@ -34,8 +34,7 @@ from streams.engine import Engine
 from streams.files.feeds import Feed
 from streams.kafka.survey import Extent, Surveyor
 from streams.messages.avro import Registry
-from streams.messages.batches import Kind
-from streams.messages.decoding import Decoder
+from streams.messages.decoding import Decoder, Kind
 from streams.recordings.recording import KINDS, MESSAGES, Recording
 
 log = logging.getLogger(__name__)
@@ -174,7 +173,7 @@ def _timed(batches: Iterator[pl.DataFrame], decoder: Decoder, kind: Kind) -> Ite
     """
     reached, was_live = 0.0, True
     for messages in batches:
-        decoded = (decoder.trips if kind == "trips" else decoder.traffic)(messages["value"].to_list())
+        decoded = decoder.decode(kind, messages["value"].to_list())
         dated = decoded.rows.select("time", message=decoded.message).group_by("message").agg(event=pl.max("time"))
         dated = dated.sort("message")
         # Mirrored at both ends, so that a stray first or last message is outvoted too.

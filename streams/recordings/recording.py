@@ -19,8 +19,7 @@ from model_core.records import READINGS, TRIPS, Events, Reject
 from model_core.snapshot import Snapshot
 from streams.clock import ERA_S, JUMP_S, STEP_S, reject_stray
 from streams.files.feeds import Feed
-from streams.messages.batches import Kind
-from streams.messages.decoding import Decoder, reject_of
+from streams.messages.decoding import Decoder, Kind, reject_of
 
 FORMAT = 1
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -114,7 +113,7 @@ class Recording:
 def _decode(decoder: Decoder, kind: Kind, messages: pl.DataFrame) -> tuple[pl.DataFrame, list[tuple[float, Reject]]]:
     values, received = messages["value"].to_list(), messages["time"].to_numpy()
     walls = messages["timestamp"].fill_null(np.inf).to_numpy()
-    decoded = (decoder.trips if kind == "trips" else decoder.traffic)(values)
+    decoded = decoder.decode(kind, values)
 
     def place(message: int) -> dict[str, int]:
         return {name: number for name in ("partition", "offset") if (number := messages[name][message]) is not None}

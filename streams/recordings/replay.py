@@ -14,7 +14,7 @@ from serving.kafka import Cluster
 from streams.clock import JUMP_S, without_strays
 from streams.files.feeds import Feed
 from streams.kafka.producing import Sender
-from streams.messages.batches import Kind
+from streams.messages.decoding import Kind
 
 
 def replay(

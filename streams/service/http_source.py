@@ -7,7 +7,8 @@ from functools import partial
 
 from serving.http import Handlers, Response, json_response
 from streams.messages.agents import Agents
-from streams.messages.batches import Batch, Kind, partition_name
+from streams.messages.batches import Batch, partition_name
+from streams.messages.decoding import Kind
 from streams.service.learner import STEP_EVERY_S, Learner
 
 PATHS: dict[Kind, str] = {"trips": "/v1/trips", "traffic": "/v1/traffic"}

@@ -11,7 +11,8 @@ from serving.kafka import Cluster
 from streams.kafka.survey import Extent, Surveyor
 from streams.kafka.topic_reader import TopicReader
 from streams.messages.agents import Agents
-from streams.messages.batches import Batch, Kind, partition_name
+from streams.messages.batches import Batch, partition_name
+from streams.messages.decoding import Kind
 from streams.service.learner import Learner
 from streams.threads import Serial
 
