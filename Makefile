@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/dseta demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check

@@ -15,7 +15,6 @@ import polars as pl
 import torch
 
 from benchmarks.cities import SIZES, served_city
-from dseta.evaluation.departures import link_sums
 from dseta.peers import boosting, features
 from model_core.arrays import nest
 from model_core.models.batch import batches_of
@@ -56,13 +55,16 @@ def pad(links, routes):
 
 
 def boosted(served, trips):
-    """The peer of `--compare`. Its features of recent errors are taken as given, at no cost."""
+    """The peer of `--compare`. Its links' times and its features of recent errors are taken as given, at no cost."""
     snapshot, calendar = served.snapshot, served.snapshot.traffic.calendar
+
+    of_links = snapshot.table.rows[:, :3].numpy().copy()  # three numbers a link, which it too would have at hand
 
     def described(queries):
         routes = routes_of(served, queries)
         frame = trips[: len(routes)].with_columns(nest("links", routes.links, routes.offsets))
-        return frame.with_columns(**link_sums(snapshot.network, snapshot.inputs(routes)))
+        sums = np.add.reduceat(of_links.take(routes.links, axis=0), routes.offsets[:-1]).T
+        return frame.with_columns(link_sum_s=sums[0], profile_s=sums[1], live_share=sums[2] / np.diff(routes.offsets))
 
     def table(frame):
         return np.hstack([features.known_at_departure(frame, snapshot.network, calendar).to_numpy(), recent])
@@ -90,13 +92,12 @@ def best_s(contenders, rounds):
 
 
 def p99_s(predictor, queries, seconds):
-    """Of queries that come at a steady 1,000 a second, so that one that waits holds up the next."""
+    """Of queries that come at a steady 1,000 a second, each timed from when it was due."""
     waits, start = [], time.perf_counter()
     for number in range(int(1000 * seconds)):
         due = start + number / 1000
         if (early_s := due - time.perf_counter()) > 0:
             time.sleep(early_s)
-            due = time.perf_counter()
         predictor.predict(queries[number % len(queries)])
         waits.append(time.perf_counter() - due)
     return np.quantile(waits, 0.99)

@@ -10,6 +10,7 @@ from rich.progress import Progress
 from dseta.evaluation.departures import Departures
 from model_core.arrays import Floats
 from model_core.models.base import LinkSum, Model
+from model_core.models.weights import clone
 from model_core.training import rounds, selection, stages
 from model_core.training.course import Course
 from streams.engine import Engine
@@ -72,6 +73,7 @@ class Ablation:
 
 
 def _hour(course: Course, last: Model, isolated: bool = True) -> Model | None:
+    last = last if isolated else clone(last)  # with the same rows as the copy that is trained
     model = stages.hourly(course, last, isolated)
     return None if model is None or rounds.hourly_fault(course, model, last) else model
 

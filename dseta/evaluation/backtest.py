@@ -24,6 +24,7 @@ from model_core.roads.network import Network
 from model_core.settings import LearningSettings
 from model_core.snapshot import Snapshot
 from model_core.traffic.inputs import Inputs
+from model_core.training.cross_fit import cross_fit
 from model_core.training.history import Segment
 from replay_store.shelves import Batch
 from replay_store.store import Store
@@ -98,6 +99,7 @@ def backtest(
         for _ in progress.track([start], description="Learning from the history"):
             run.until(start)
         first = engine.snapshot().release
+        known = _history(engine, start) if peers else TRIPS.to_frame()
         for step, leaving in progress.track(
             _steps(tested, events.readings), description="Living through the test days"
         ):
@@ -112,7 +114,6 @@ def backtest(
         others = {"link_sum": trips["link_sum_s"].to_numpy(), "frozen": departures.eta_s(first.model, calendar)}
         if peers:
             for _ in progress.track([start], description="Training the peers"):
-                known = _before(store, engine, start)
                 everything = pl.concat([known, trips], how="diagonal_relaxed")
                 others |= compare(everything, start, engine.network, zone, calendar.holidays)
         ablation = Ablation(engine, departures, first.model, start, progress) if ablate else None
@@ -140,8 +141,11 @@ def _steps(tested: pl.DataFrame, readings: pl.DataFrame) -> list[tuple[float, in
     return list(zip(moments[used].tolist(), counts.tolist(), strict=True))
 
 
-def _before(store: Store, engine: Engine, start: float) -> pl.DataFrame:
-    """The trips that left before the test, with the link-time sums that they are stored with."""
+def _history(engine: Engine, start: float) -> pl.DataFrame:
+    """The trips that are stored as the test starts, with link-time sums from profiles that had not seen them."""
+    store = engine.store
+    if not engine.snapshot().release.grown_on:  # or else the first training has seen to that
+        cross_fit(engine.network, engine.calendar, store, store.segments(), lambda: None)
     frames = (store.trips(segment).filter(pl.col("depart") < start) for segment in store.segments() if segment.trips)
     known = [
         # Their sums are those of the routes driven.

@@ -82,10 +82,15 @@ class Network:
         dropped = known.join(fresh, on="link_id", how="anti").with_columns(open=False)
         order = pl.concat([known, fresh]).select("link_id").unique(keep="first", maintain_order=True)
         rows = order.join(pl.concat([fresh, dropped]), on="link_id", how="left", maintain_order="left")
-        return Network(pl.concat([self.links[:1], rows]).rechunk(), self.origin)
+        return Network(pl.concat([self.links[:1], rows]).rechunk(), (self if self.drawn else newer).origin)
 
     def __len__(self) -> int:
         return len(self.links)
+
+    @property
+    def drawn(self) -> bool:
+        """Whether most links have a geometry."""
+        return 2 * self.links["geometry"].null_count() < len(self)
 
     @cached_property
     def index(self) -> LinkIndex:

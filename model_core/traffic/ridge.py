@@ -48,8 +48,10 @@ class Term:
             columns.append(found + total)
             total += effects.max() + 1
         spreads = np.tile(np.array([spread for *_, spread in groups], np.float32), len(item))
-        sharing = sparse.csr_array((spreads, np.column_stack(columns).ravel(), np.arange(len(item) + 1) * len(groups)))
-        return cls(sparse.csr_array((seconds.data, column, seconds.indptr)), sharing, groups, count)
+        starts = np.arange(len(item) + 1) * len(groups)
+        sharing = sparse.csr_array((spreads, np.column_stack(columns).ravel(), starts), (len(item), total))
+        by_cell = sparse.csr_array((seconds.data, column, seconds.indptr), (seconds.shape[0], len(item)))
+        return cls(by_cell, sharing, groups, count)
 
     def logarithms(self, effects: Floats) -> Floats:
         """[items, knots], of the items that no trip met too."""

@@ -17,7 +17,7 @@ from model_core.training.history import History, Segment, latest, trip_count
 
 FOLDS = 8
 FEED_DAYS = 28
-PROFILE_TRIPS = 150_000
+FEWEST_TRIPS, PROFILE_TRIPS = 20, 150_000  # with fewer, one odd trip would set the pace of the whole city
 
 
 def fit_profile(network: Network, calendar: Calendar, history: History, segments: Sequence[Segment]) -> Profile:
@@ -29,7 +29,7 @@ def fit_profile(network: Network, calendar: Calendar, history: History, segments
     chosen = max(week, latest(sound, PROFILE_TRIPS), key=len)
     every = max(round(trip_count(chosen) / PROFILE_TRIPS), 1)
     frames = [history.trips(each, [*QUERIES, "duration_s"]).gather_every(every) for each in chosen if each.trips]
-    if not frames:
+    if trip_count(chosen) < FEWEST_TRIPS:
         return profile
     trips = pl.concat(frames, rechunk=True)
     return fit_trips(profile, network, calendar, Routes.of(trips), trips["duration_s"].to_numpy())
@@ -46,7 +46,7 @@ def cross_fit(
     by_day = len({segment.day for segment in segments}) > 3
 
     def fold(segment: Segment) -> int:
-        return (segment.day if by_day else segment.end // HOUR_S) % FOLDS
+        return (calendar.day(segment.end - 1) if by_day else segment.end // HOUR_S) % FOLDS
 
     profiles = {}
     for left_out in sorted(set(map(fold, segments))):

@@ -15,7 +15,7 @@ from model_core.training.history import Segment, latest, replay_order, trip_coun
 
 DISTILLATION = 0.5
 HOURLY_PACE, NIGHTLY_PACE = 0.1, 0.6  # of the first training's, given plenty of trips
-FORGETTING = 0.5
+FORGETTING, FORGOTTEN = 0.5, 1e-4
 
 
 def initial(course: Course, kind: str, withheld: Sequence[Segment] = ()) -> Model:
@@ -48,6 +48,7 @@ def nightly(course: Course, last_night: Model, distillation: float = DISTILLATIO
     for table in model.modules():
         if isinstance(table, Table):
             table.weight.data *= 1 - FORGETTING * pace * table.step
+            table.weight.data[table.weight.abs() < FORGOTTEN] = 0  # so that its row is no longer kept
     lessons = course.replay(passes, last_day(course))
     descend(model.to(course.device), model, lessons, trips, pace, last_night.to(course.device), distillation)
     return model.cpu()

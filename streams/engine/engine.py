@@ -66,6 +66,8 @@ class Engine:
         self._timeline = Timeline(store, self.network)
         self._outbox = Outbox(store)
         self._job: Job | None = None
+        if known and known.drawn != self.network.drawn and self._timeline.live.release.grown_on:
+            self._state.due = [("initial", self._state.now or 0)]  # all that the model knew of places has changed
         self._counted = self.stats.counts.copy()  # as the open hour began
 
         self._traffic = Traffic.empty(self.network, self.calendar)
@@ -280,7 +282,7 @@ class Engine:
     def course(self, stage: Stage, time: float) -> Course:
         """What a round at `time` has to learn from."""
         segments = [segment for segment in self.store.segments() if segment.end <= time]
-        if stage != "initial":
+        if stage != "initial" or self._timeline.live.release.grown_on:
             segments = worth_keeping(segments, self.calendar.day(time), self.settings.replay_days)
         sound = [segment for segment in segments if not segment.quarantined]
         elsewhere = partial(delegate, self.store) if self.settings.trainer else None

@@ -7,13 +7,16 @@ from model_core.calendar import DAY_S, HOUR_S, Calendar
 from model_core.models.base import LinkSum
 from model_core.release import UNTRAINED, Release
 from model_core.settings import LearningSettings
+from model_core.training.cross_fit import FEWEST_TRIPS
 from model_core.training.history import trip_count
-from model_core.training.rounds import Stage, outgrown
+from model_core.training.rounds import GROWN_TRIPS, Stage, outgrown
 from replay_store.shelves import Batch
 from replay_store.store import Store
 from streams.engine.hours import reverse_quarantine
 from streams.engine.intake import STEP_S
 from streams.engine.state import State
+
+FEWEST_HOURS = 3  # for a first model: each hour is given its inputs by a profile of the others
 
 
 class Schedule:
@@ -59,10 +62,13 @@ class Schedule:
 
     def _stage_due(self, live: Release, night: bool) -> Stage | None:
         segments = self._store.segments()
-        trips = trip_count(segment for segment in segments if not segment.quarantined)
+        sound = [segment for segment in segments if segment.trips and not segment.quarantined]
+        trips, hours = trip_count(sound), len({segment.end for segment in sound})
         first = not live.grown_on and all(stage != "initial" for stage, _ in self._state.due)
-        if (night or first) and outgrown(live, trips, self._settings):
+        if (night or first) and hours >= FEWEST_HOURS and outgrown(live, trips, self._settings):
             return "initial"
-        if segments and (night or live.version == UNTRAINED) and segments[-1].end > live.base.trained_at:
+        # Until there is a model, the profile is fitted again whenever the trips have doubled.
+        doubled = not live.grown_on and max(2 * live.profile.trips[0], FEWEST_TRIPS) <= trips < GROWN_TRIPS
+        if segments and (night or doubled or live.version == UNTRAINED) and segments[-1].end > live.base.trained_at:
             return "nightly"
         return None if isinstance(live.model, LinkSum) else "hourly"

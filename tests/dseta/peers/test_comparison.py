@@ -92,5 +92,5 @@ def test_without_history_or_labels_the_answers_stay_near_the_link_time_sum(city,
 
 def test_without_lightgbm_the_error_says_what_to_install(city, predict, monkeypatch):
     monkeypatch.setitem(sys.modules, "lightgbm", None)
-    with pytest.raises(DsetaError, match=r"dseta\[compare\]"):
+    with pytest.raises(DsetaError, match=r"\.\[compare\]"):
         predict(city[1])
