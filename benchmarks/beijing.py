@@ -76,7 +76,7 @@ def compare_training(course, model):
 
 def live(scenario, folder, store):
     zone, worker = ZoneInfo(scenario.zone), Predictor()
-    settings = LearningSettings(train_from=datetime.fromtimestamp(scenario.time_of(0, 9), zone))
+    settings = LearningSettings(model="wide-deep", train_from=datetime.fromtimestamp(scenario.time_of(0, 9), zone))
     engine = Engine(read_network(folder / "links.parquet"), zone, store, settings)
     for day in range(DAYS):
         stream_s, hours, last = 0, [], day == DAYS - 1
