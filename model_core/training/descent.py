@@ -65,7 +65,8 @@ class Optimiser:
 
     def step(self, loss: Tensor, learning_rate: float, pace: float) -> None:
         """`pace` scales both the learning rate and the tables' own steps."""
-        gradients = torch.autograd.grad(loss, [*(table.weight for table in self._tables), *self._dense])
+        weights = [*(table.weight for table in self._tables), *self._dense]
+        gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
         sparse, dense = gradients[: len(self._tables)], list(gradients[len(self._tables) :])
         touched = team.pooled(dense, [(gradient._indices()[0], gradient._values()) for gradient in sparse])
         for table, squares, (rows, values) in zip(self._tables, self._squares, touched, strict=True):
