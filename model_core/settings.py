@@ -17,7 +17,7 @@ class Section(BaseModel):
 class LearningSettings(Section):
     model: Literal["auto", "link-sum", "dagrn", "dagrn-published", "wide-deep"] = AUTO  # the kind to serve
     train_from: datetime | None = None  # until then, only store; without an offset it is in the city's zone
-    min_trips: int = Field(500, ge=50)  # stored trips that the first model waits for
+    min_trips: int = Field(200, ge=50)  # stored trips that the first model waits for
     replay_days: int = Field(28, ge=1)  # how many days a night learns from
     hourly_timeout_s: float = Field(900, gt=0)  # an hourly update that takes longer is refused
     country: str | None = None  # whose public holidays count; by default, the time zone's country

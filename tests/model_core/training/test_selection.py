@@ -27,8 +27,8 @@ def test_dagrn_is_trained_only_while_trips_are_few():
 @pytest.mark.parametrize(
     ("setting", "serving", "grown_on", "trips", "expected"),
     [
-        ("auto", "link-sum", 0, 499, False),
-        ("auto", "link-sum", 0, 500, True),
+        ("auto", "link-sum", 0, 199, False),
+        ("auto", "link-sum", 0, 200, True),
         ("auto", "link-sum", 90_000, 90_000, True),
         ("auto", "dagrn", 2000, 3999, False),
         ("auto", "dagrn", 2000, 4000, True),

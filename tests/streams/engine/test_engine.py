@@ -355,10 +355,10 @@ def test_an_empty_store_serves_the_link_time_sum_and_trains_once_it_has_the_trip
         eta_s = Snapshot.of(base).predict(Routes.of(events.trips))[:, 0]
         assert 0.5 < np.median(eta_s / events.trips["duration_s"].to_numpy()) < 2
         engine.ingest(events)
-        engine.run_until(events.trips["time"][500] + HOUR)
+        engine.run_until(events.trips["time"][200] + HOUR)
         (first,) = [verdict for verdict in letters(engine, Verdict) if verdict.stage == "initial"]
         assert first.accepted
-        assert 500 <= first.trips < 600
+        assert 200 <= first.trips < 300
 
 
 def test_history_is_learned_once(tmp_path, events):
