@@ -386,7 +386,8 @@ def test_without_a_feed_link_times_become_traffic_for_the_vehicle_types_that_cou
     ("zone", "start", "hours"),
     [("Europe/Lisbon", "2024-03-30", 71), ("Europe/Lisbon", "2024-10-26", 73), ("Asia/Kathmandu", "2024-05-01", 72)],
 )
-def test_each_local_date_has_one_night_and_no_hour_is_lost(tmp_path, events, zone, start, hours):
+def test_each_local_date_has_one_night_and_no_hour_is_lost(tmp_path, events, monkeypatch, zone, start, hours):
+    monkeypatch.setattr("streams.engine.schedule.FEWEST_TRIPS", 1000)  # no profile is fitted between the nights
     zone = ZoneInfo(zone)
     midnight = datetime.fromisoformat(start).replace(tzinfo=zone).timestamp()
     times = pl.Series(midnight + HOUR * (np.arange(hours) + 0.5))
