@@ -27,7 +27,8 @@ def after_the_next_night(path, **settings):
 @pytest.mark.parametrize("stage", ["nightly", "initial"])
 def test_two_processes_under_torchrun_learn_what_one_does(tmp_path, monkeypatch, stage):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    monkeypatch.setattr("streams.engine.schedule.outgrown", lambda *_: stage == "initial")
+    if stage == "initial":
+        monkeypatch.setattr("streams.engine.schedule.outgrown", lambda *_: True)
     trainer = *TORCHRUN, *ON_LOOPBACK, "-m", "dseta", "train"
     version, alone_s, _ = after_the_next_night(tmp_path / "one")
     same_version, together_s, alerts = after_the_next_night(tmp_path / "two", trainer=trainer)
