@@ -19,13 +19,13 @@ from streams.files.readers import read_events, read_network
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "dseta"
 SIZES = 75_000, 1_800_000
-FIRST_HOUR, TRAINED_AT, LAST_HOUR = 6, 8, 10
+FIRST_HOUR, TRAINED_AT, LAST_HOUR = 5, 8, 10
 
 
 @dataclass
 class ServedCity:
     updates: list[Update]  # a base with the first model, then two hours of slots and hourly updates
-    trips: pl.DataFrame  # of those four hours, as a user has them
+    trips: pl.DataFrame  # of those five hours, as a user has them
 
 
 def served_city(links):
@@ -54,5 +54,5 @@ def _make(links, folder):
         for time in range(int(trained) + 300, int(end) + 1, 300):
             engine.run_until(time)
         updates = [letter for letter in engine.outbox() if isinstance(letter, Update)]
-    assert updates[0].kind == "base"
+    assert updates[0].version.startswith("initial")
     (folder / "updates").write_bytes(msgspec.msgpack.encode(updates))

@@ -7,6 +7,9 @@ import numba
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -14,12 +17,53 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 
+_REORDERING = {"reassoc", "contract"}
+FETCH_AHEAD = 48  # rows that are on their way into the cache
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
     """Compile with numba, once per installation. The result runs without the GIL."""
     return cast(Function, numba.njit(cache=True, nogil=True)(function))
+
+
+def vectorised(function: Function) -> Function:
+    """As `kernel`, but free to reorder sums and to divide unchecked, which lets loops use vector instructions."""
+    return cast(Function, numba.njit(cache=True, nogil=True, fastmath=_REORDERING, error_model="numpy")(function))
+
+
+def emitted(function: Callable[..., Any]) -> Callable[..., None]:
+    """For what numba has no words for: the function writes LLVM's instructions into the kernel that calls it."""
+    return cast(Callable[..., None], intrinsic(function))
+
+
+@emitted
+def _prefetch(_: Any, array: Any, row: Any) -> Any:
+    """Start to bring a row into the cache, and go on meanwhile."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        parts = context.make_array(array)(context, builder, arguments[0])
+        offset = builder.mul(builder.extract_value(parts.strides, 0), arguments[1])
+        address = cgutils.pointer_add(builder, parts.data, offset, cgutils.voidptr_t)
+        flags = 0, 3, 1  # for reading, into the nearest cache, as data
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, flags)])
+
+    return numba.void(array, numba.intp), emit
+
+
+@numba.njit(inline="always")
+def fetch_ahead(table: Array, rows: Ints, at: int) -> None:
+    """For a kernel's loop over `rows` of a table that is larger than the cache."""
+    _prefetch(table, rows[np.uint64(min(at + FETCH_AHEAD, len(rows) - 1))])
+
+
+def line_aligned(count: int, dtype: np.dtype[Any]) -> Array:
+    """Zeros that begin where a cache line does."""
+    room = np.zeros(count * dtype.itemsize + 64, np.uint8)
+    return np.frombuffer(room, dtype, count, -room.ctypes.data % 64)
 
 
 def offsets_of(counts: Ints) -> Ints:
@@ -38,6 +82,13 @@ def flatten(lists: pl.Series) -> tuple[Array, Ints]:
 def nest(name: str, values: Array, offsets: Ints) -> pl.Series:
     """The list column that `flatten` would take apart."""
     return pl.Series(name, pa.LargeListArray.from_arrays(offsets, values))
+
+
+def text_buffers(texts: pa.Array) -> tuple[Array, Ints]:
+    """The bytes of a column of text, and each row's offset into them."""
+    texts = texts.cast(pa.large_string())
+    _, offsets, data = texts.buffers()
+    return np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
 
 
 def take_rows(offsets: Ints, rows: Ints) -> tuple[Ints, Ints]:

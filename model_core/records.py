@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Floats, Ints, flatten, take_rows
+from model_core.arrays import Array, Floats, Ints, flatten, kernel, take_rows, text_buffers
 
 SLOT_S = 300
 LABELS = ("driver_id", "vehicle_type", "weather")
@@ -82,11 +82,26 @@ def label_key(name: str, value: str | None) -> int:
 
 
 def label_keys(name: str, labels: pl.Series) -> Ints:
+    """`label_key` for a column."""
     if labels.null_count() == len(labels):
         return np.zeros(len(labels), np.int64)
-    values = labels.to_list()
-    keys = {value: label_key(name, value) for value in set(values)}
-    return np.fromiter(map(keys.__getitem__, values), np.int64, len(values))
+    texts = labels.to_arrow(compat_level=pl.CompatLevel.oldest())
+    keys = _continued_crc32(label_key(name, ""), *text_buffers(texts), _CRC_STEPS)
+    return keys * labels.is_not_null().to_numpy() if labels.has_nulls() else keys
+
+
+_CRC_STEPS = np.array([zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for byte in range(256)], np.int64)
+
+
+@kernel
+def _continued_crc32(start: int, data: Array, offsets: Ints, steps: Ints) -> Ints:
+    sums = np.empty(len(offsets) - 1, np.int64)
+    for row in range(len(sums)):
+        crc = start ^ 0xFFFFFFFF
+        for at in range(offsets[row], offsets[row + 1]):
+            crc = steps[(crc ^ data[at]) & 255] ^ (crc >> 8)
+        sums[row] = crc ^ 0xFFFFFFFF
+    return sums
 
 
 @dataclass(frozen=True)
@@ -108,6 +123,19 @@ class Routes:
 
     def __len__(self) -> int:
         return len(self.depart)
+
+    def __getitem__(self, rows: slice) -> "Routes":
+        """A run of them, without a copy."""
+        first, stop, _ = rows.indices(len(self))
+        offsets = self.offsets[first : stop + 1]
+        links = self.links[offsets[0] : offsets[-1]]
+        return Routes(links, offsets - offsets[0], self.depart[rows], self.labels[rows], self.numbers[rows])
+
+    def runs(self, links: int) -> list[slice]:
+        """Rows in order, with about this many links in each run. No routes make one empty run."""
+        marks = np.arange(0, len(self.links) or 1, links)
+        starts = np.unique(self.offsets.searchsorted(marks, "right") - 1).tolist()
+        return list(map(slice, starts, [*starts[1:], len(self)]))
 
     def take(self, rows: Ints) -> "Routes":
         positions, offsets = take_rows(self.offsets, rows)

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from model_core.arrays import Array, Ints, kernel
+from model_core.arrays import Array, Ints, kernel, text_buffers
 
 SEPARATOR = "\x1e"
 DENSE_SPREAD = 8  # integer ids that span at most this many times their number index a plain array
@@ -75,10 +75,7 @@ def _keys_of_column(ids: pl.Series) -> Ints:
 
 def keys_of_texts(texts: pa.Array) -> Ints:
     """The key of each text. As an id, a key stands for its text."""
-    texts = texts.cast(pa.large_string())
-    _, offsets, data = texts.buffers()
-    starts = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
-    return _keys_of_texts(np.frombuffer(data or b"", np.uint8), starts)
+    return _keys_of_texts(*text_buffers(texts))
 
 
 @kernel

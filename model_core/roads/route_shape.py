@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from model_core.arrays import Floats, Ints, kernel
+from model_core.arrays import Array, Floats, Ints, fetch_ahead, kernel, line_aligned
 from model_core.records import Routes
 from model_core.roads.line_graph import Turn, find_move, line_graph
-from model_core.roads.network import Network
+from model_core.roads.network import Network, per_network
 
 TURNS = len(Turn)
 # The columns of `Shape.measures`, after a count of each kind of turn.
@@ -15,6 +15,24 @@ GAPS, LENGTH_M, CROW_M, REACH_M, BENDING, REVISITS, JUNCTIONS, FIRST_SHARE, LAST
 # A U-turn next to an end is often the map matcher's and not the driver's.
 U_TURN_M, EARLY_U_TURNS, LATE_U_TURNS, MEASURES = range(LAST_SHARE + 1, LAST_SHARE + 5)
 STRETCH_M, STRETCHES = 350, 1 << 20
+
+WAYS = 4  # nearly every link has no more ways on than this
+# All that a route needs of a link, in one cache line: on a large map, each line that is read is a miss.
+STREET = np.dtype(
+    [
+        ("length_m", np.float32),
+        ("east", np.float32),  # of its end
+        ("north", np.float32),
+        ("first_move", np.int32),
+        ("ways", np.int32),
+        ("targets", np.int32, WAYS),
+        ("bends", np.float32, WAYS),
+        ("turns", np.int8, WAYS),
+        ("spare", np.int32, 2),
+    ]
+)
+STRIDE = 16  # links
+Junctions = tuple[Ints, Ints, Ints, Floats]  # the line graph's offsets, targets, turns and angles
 
 
 @dataclass(frozen=True)
@@ -27,91 +45,113 @@ class Shape:
 
 def shape_of(routes: Routes, network: Network) -> Shape:
     graph = line_graph(network)
-    streets = network.length_m, network.ends, graph.offsets, graph.target, graph.turn, graph.angle
-    return Shape(*_shape(routes.links, routes.offsets, routes.numbers, *streets))
+    junctions = graph.offsets, graph.target, graph.turn, graph.angle
+    return Shape(*_shape(routes.links, routes.offsets, routes.numbers, streets(network), network.ends, junctions))
+
+
+@per_network
+def streets(network: Network) -> Array:
+    graph, found = line_graph(network), line_aligned(len(network), STREET)
+    found["length_m"], (found["east"], found["north"]) = network.length_m, network.ends[:, 3].T
+    found["first_move"], found["ways"], found["targets"] = graph.offsets[:-1], np.diff(graph.offsets), -1
+    for way in range(WAYS):
+        links = np.flatnonzero(found["ways"] > way)
+        moves = graph.offsets[links] + way
+        for name, values in {"targets": graph.target, "bends": abs(graph.angle), "turns": graph.turn}.items():
+            found[name][links, way] = values[moves]
+    return found
 
 
 @kernel
 def _shape(
-    links: Ints,
-    offsets: Ints,
-    numbers: Floats,
-    length_m: Floats,
-    ends: Floats,
-    exits: Ints,
-    targets: Ints,
-    turn: Ints,
-    angle: Floats,
+    links: Ints, offsets: Ints, numbers: Floats, streets: Array, ends: Floats, junctions: Junctions
 ) -> tuple[Floats, Ints, Ints, Floats]:
-    """A large map does not fit the cache, so each table is read in a simple loop, where the misses overlap."""
+    """Indices are made unsigned where it tells, since numba checks each signed one for being negative."""
     share = np.ones(len(links), np.float32)
     moves, stretches = np.empty(len(links), np.int32), np.empty(len(links), np.int32)
     measures = np.zeros((len(offsets) - 1, MEASURES), np.float32)
-    visited = np.full(1024, -1, np.int64)
+    visited, passed_m = np.full(1024, -1, np.int64), np.empty(len(links) + STRIDE)
     for number, row in enumerate(measures):
         span = slice(offsets[number], offsets[number + 1])
         route, driven = links[span], share[span]
-        metres, first_moves = length_m[route], exits[route]
         start_m, end_m = numbers[number, 2], numbers[number, 3]
         if not np.isnan(end_m):
-            driven[-1] = min(end_m / metres[-1], 1)
+            driven[-1] = min(end_m / streets[route[-1]].length_m, 1)
         if not np.isnan(start_m):
-            driven[0] = max(driven[0] - start_m / metres[0], 0)
+            driven[0] = max(driven[0] - start_m / streets[route[0]].length_m, 0)
         row[FIRST_SHARE], row[LAST_SHARE] = driven[0], driven[-1]
-        _find_moves(route, first_moves, exits, targets, moves[span], row)
-        _hash_stretches(route, metres, stretches[span])
-        metres *= driven
-        _measure_turns(moves[span], metres, turn, angle, row)
-        _measure_detours(route, number, ends, visited, row)
+        _measure_turns(route, links[span.start :], driven, streets, junctions, moves[span], row)
+        _hash_stretches(route, streets, passed_m, stretches[span])
+        _measure_detours(route, number, streets, ends, visited, row)
     return share, moves, stretches, measures
 
 
 @kernel
-def _find_moves(route: Ints, first_moves: Ints, exits: Ints, targets: Ints, moves: Ints, row: Floats) -> None:
+def _measure_turns(
+    route: Ints,
+    coming: Ints,
+    driven: Floats,
+    streets: Array,
+    junctions: Junctions,
+    moves: Ints,
+    row: Floats,
+) -> None:
+    exits, targets, turns, angles = junctions
+    length_m, bending, crossings = np.float32(0), 0.0, 0
     for at in range(len(route) - 1):
-        first = first_moves[at]
-        moves[at] = first if first < len(targets) and targets[first] == route[at + 1] else -1
-    moves[-1] = -1
-    for at in range(len(route) - 1):
-        ways = exits[route[at] + 1] - first_moves[at]
-        if moves[at] < 0 or not ways:
-            moves[at] = find_move(exits, targets, route[at], route[at + 1])
-        row[JUNCTIONS] += (ways > 2) & (moves[at] >= 0)
-
-
-@kernel
-def _hash_stretches(route: Ints, metres: Floats, stretches: Ints) -> None:
-    ahead, between_m = 0, 0.0
-    for at, link in enumerate(route):
-        while ahead < len(route) - 1 and (between_m < STRETCH_M or ahead == at):
-            ahead, between_m = ahead + 1, between_m + metres[ahead]
-        stretches[at] = (link * 1_000_003 + route[ahead] * 2_654_435_761 >> 3) & (STRETCHES - 1)
-        between_m -= metres[at]
-
-
-@kernel
-def _measure_turns(moves: Ints, driven_m: Floats, turn: Ints, angle: Floats, row: Floats) -> None:
-    turns, bending = np.empty(len(moves) - 1, np.int8), 0.0
-    for at in range(len(turns)):
-        turns[at] = GAPS if moves[at] < 0 else turn[moves[at]]
-        bending += 0 if moves[at] < 0 else abs(angle[moves[at]])
-    row[LENGTH_M], row[BENDING] = driven_m.sum(), bending
-    for at, kind in enumerate(turns):
-        row[kind] += 1
-        if kind == Turn.U_TURN:
-            row[U_TURN_M] += driven_m[at]
+        fetch_ahead(streets, coming, at)
+        street, way = streets[np.uint32(route[at])], -1
+        for each in range(WAYS):
+            way = each if street.targets[each] == route[at + 1] else way
+        if way >= 0:
+            move, turn, bend = street.first_move + way, street.turns[way], street.bends[way]
+        else:
+            move = find_move(exits, targets, route[at], route[at + 1])
+            turn, bend = (GAPS, 0.0) if move < 0 else (turns[move], abs(angles[move]))
+        moves[at], metres = move, street.length_m * driven[at]
+        length_m += metres
+        bending += bend
+        crossings += (street.ways > 2) & (move >= 0)
+        row[np.uint32(turn)] += np.float32(1)
+        if turn == Turn.U_TURN:
+            row[U_TURN_M] += metres
             row[EARLY_U_TURNS] += at < 2
-            row[LATE_U_TURNS] += at >= len(turns) - 2
+            row[LATE_U_TURNS] += at >= len(route) - 3
+    moves[-1] = -1
+    row[LENGTH_M] = length_m + streets[route[-1]].length_m * driven[-1]
+    row[BENDING], row[JUNCTIONS] = bending, crossings
 
 
 @kernel
-def _measure_detours(route: Ints, number: int, ends: Floats, visited: Ints, row: Floats) -> None:
+def _hash_stretches(route: Ints, streets: Array, passed_m: Floats, stretches: Ints) -> None:
+    """Each stretch's end is found by bisection, which has no branch to mispredict."""
+    total_m, last = 0.0, len(route) - 1
+    for at in range(last):
+        passed_m[at] = total_m
+        total_m += streets[np.uint32(route[at])].length_m
+    passed_m[last : last + STRIDE + 1] = np.inf
+    for at in range(len(route)):
+        short, goal_m = at, passed_m[at] + STRETCH_M
+        while passed_m[np.uint32(short + STRIDE)] < goal_m:
+            short += STRIDE
+        for step in (STRIDE // 2, STRIDE // 4, STRIDE // 8, 1):
+            short += step * (passed_m[np.uint32(short + step)] < goal_m)
+        ahead = route[np.uint32(min(short + 1, last))]
+        stretches[at] = (route[at] * 1_000_003 + ahead * 2_654_435_761 >> 3) & (STRETCHES - 1)
+
+
+@kernel
+def _measure_detours(route: Ints, number: int, streets: Array, ends: Floats, visited: Ints, row: Floats) -> None:
     """`visited` is a hash table of route and link, in which a collision only forgets a visit."""
-    origin = route[np.argmax(route > 0)]  # row 0 lies nowhere
-    east, north, crow, reach, revisits = ends[origin, 0, 0], ends[origin, 0, 1], 0.0, 0.0, 0
-    for link in route:
+    first = 0
+    while first < len(route) - 1 and not route[first]:  # row 0 lies nowhere
+        first += 1
+    east, north = ends[route[first], 0, 0], ends[route[first], 0, 1]
+    crow, reach, revisits = np.float32(0), np.float32(0), 0
+    for at in range(len(route)):
+        link = np.uint32(route[at])
         if link:
-            crow = (ends[link, 3, 0] - east) ** 2 + (ends[link, 3, 1] - north) ** 2
+            crow = (streets[link].east - east) ** 2 + (streets[link].north - north) ** 2
             reach, visit = max(reach, crow), (number << 32) + link
             revisits += visited[link & 1023] == visit
             visited[link & 1023] = visit

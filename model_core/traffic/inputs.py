@@ -1,6 +1,6 @@
 """What a model is told about the traffic that a route meets: the columns, and the link-time sum that they give."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import Self
@@ -77,10 +77,11 @@ class Inputs:
         positions, _ = take_rows(self.routes.offsets, rows)
         return Inputs(self.routes.take(rows), self.of_links.take(positions, axis=0), self.of_routes[rows])
 
-    def pieces(self, links: int) -> Iterable["Inputs"]:
+    def pieces(self, links: int) -> Iterator["Inputs"]:
         """In order, each with about this many links."""
-        count = min(len(self.routes.links) // links + 1, len(self))
-        return map(self.take, np.array_split(np.arange(len(self)), count)) if count > 1 else [self]
+        offsets = self.routes.offsets
+        for run in self.routes.runs(links):
+            yield Inputs(self.routes[run], self.of_links[offsets[run.start] : offsets[run.stop]], self.of_routes[run])
 
     def without_live(self, which: Flags) -> "Inputs":
         """With the routes flagged in `which` as if they left hours from now."""
