@@ -9,6 +9,7 @@ from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -50,6 +51,7 @@ def peak_gb():
     return peak_kb / 1e6
 
 
+@patch("model_core.models.operators.has_kernel", lambda _: False)
 def train_padded(model, lessons):
     """The same model and batches, padded, with dense gradients and one Adam for all the weights."""
     adam = torch.optim.Adam(model.train().parameters(), fused=True)

@@ -22,6 +22,7 @@ from model_core.errors import FormatError
 from model_core.messages import Update
 from model_core.models.base import LINKS_AT_ONCE
 from model_core.models.batch import LinkBatch, RouteBatch
+from model_core.models.layers import large_zeros
 from model_core.records import SLOT_S, Routes
 from model_core.release import Release
 from model_core.roads.network import Network
@@ -29,6 +30,8 @@ from model_core.roads.route_shape import shape_of
 from model_core.traffic.inputs import Inputs
 from model_core.traffic.journal import ENTRY
 from model_core.traffic.live import HINDSIGHT_S, Entries, Traffic
+
+LINKS_TO_COMBINE = 65_536  # at once, so that the head's layers stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,10 @@ class Snapshot:
         if self.table is None or not (count := np.count_nonzero(cached := self.table.covers(routes.depart))):
             return self.answer(self.inputs(routes))
         if count == len(routes):
-            return self.calibration.seconds(self._combine(self.table.rows, routes))
+            if len(routes.links) <= LINKS_TO_COMBINE:
+                return self._combine(self.table.rows, routes)
+            runs = routes.runs(LINKS_TO_COMBINE)
+            return np.concatenate([self._combine(self.table.rows, routes[run]) for run in runs])
         answers = np.empty((len(routes), 3))
         for rows in np.flatnonzero(cached), np.flatnonzero(~cached):
             answers[rows] = self.predict(routes.take(rows))
@@ -92,7 +98,9 @@ class Snapshot:
         shape, week_slots = shape_of(routes, self.network), self.traffic.calendar.week_slots(routes.depart)
         inputs = self.traffic.route_inputs(self.release.profile, routes, shape, week_slots)
         batch = RouteBatch.of(self.network, routes, shape, inputs, week_slots)
-        return self.release.model.combine(table, torch.from_numpy(routes.links), batch).numpy()
+        return self.calibration.seconds(
+            self.release.model.combine(table, torch.from_numpy(routes.links), batch).numpy()
+        )
 
     @torch.inference_mode()
     def warmed(self, now: float) -> "Snapshot":
@@ -106,7 +114,7 @@ class Snapshot:
             times, week_slots = np.full(len(links), float(start)), week_slot.repeat(len(links))
             inputs = self.traffic.link_inputs(self.release.profile, links, times, week_slots)
             rows = self.release.model.encode(LinkBatch.of(self.network, links, inputs, week_slots))
-            table = torch.empty(len(self.network), rows.shape[1]) if table is None else table
+            table = large_zeros(len(self.network), rows.shape[1]) if table is None else table
             table[first : first + len(links)] = rows
         assert table is not None
         return replace(self, table=LinkTable(start, table))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from model_core.arrays import Floats
 from model_core.calendar import Calendar
 from model_core.models.batch import LinkBatch, RouteBatch, batches_of
+from model_core.models.operators import look_up, run_sums
 from model_core.roads.network import Network
 from model_core.traffic.inputs import Inputs
 
@@ -34,10 +35,10 @@ class Model(nn.Module, ABC):
         """[links, width]"""
 
     @abstractmethod
-    def combine(self, table: Tensor, rows: Tensor, routes: RouteBatch) -> Tensor:
+    def combine(self, table: Tensor, rows: Tensor | None, routes: RouteBatch) -> Tensor:
         """[routes, 3]: the logarithms of eta, and of the spreads below and above it.
 
-        `rows` says where in `table` each link of each route is encoded.
+        `rows` says where in `table` each link of each route is encoded; None if they are in order.
         """
 
     def answer(self, inputs: Inputs, calendar: Calendar) -> Floats:
@@ -47,7 +48,7 @@ class Model(nn.Module, ABC):
             return np.concatenate([self(*batches_of(self.network, calendar, piece)).numpy() for piece in pieces])
 
     def forward(self, links: LinkBatch, routes: RouteBatch) -> Tensor:
-        return self.combine(self.encode(links), torch.arange(len(links.links)), routes)
+        return self.combine(self.encode(links), None, routes)
 
 
 class LinkSum(Model):
@@ -62,7 +63,7 @@ class LinkSum(Model):
     def encode(self, links: LinkBatch) -> Tensor:
         return links.seconds[:, None]
 
-    def combine(self, table: Tensor, rows: Tensor, routes: RouteBatch) -> Tensor:
+    def combine(self, table: Tensor, rows: Tensor | None, routes: RouteBatch) -> Tensor:
         return corrected((sum_along(table, rows, routes) + routes.overhead_s).log(), torch.zeros(3))
 
 
@@ -73,9 +74,13 @@ def corrected(log_s: Tensor, correction: Tensor) -> Tensor:
     )
 
 
-def sum_along(table: Tensor, rows: Tensor, routes: RouteBatch, sparse: bool = False) -> Tensor:
+def sum_along(table: Tensor, rows: Tensor | None, routes: RouteBatch) -> Tensor:
     """[routes, width]: each route's rows of the table added up, by the share of each link that it drives."""
+    if rows is None:
+        return run_sums(table, routes.share, routes.offsets)
+    if torch.is_grad_enabled():
+        return run_sums(look_up(table, rows), routes.share, routes.offsets)
     # The checks in `functional.embedding_bag` take as long as summing a route.
-    return torch.embedding_bag(
-        table, rows, routes.offsets, sparse=sparse, per_sample_weights=routes.share, include_last_offset=True
-    )[0]
+    return torch.embedding_bag(table, rows, routes.offsets, per_sample_weights=routes.share, include_last_offset=True)[
+        0
+    ]

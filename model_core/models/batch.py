@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model_core.arrays import Floats, Ints, kernel
+from model_core.arrays import Floats, Ints, fetch_ahead, kernel
 from model_core.calendar import Calendar
 from model_core.records import Routes
 from model_core.roads.network import Network
@@ -40,6 +40,7 @@ WEATHER_COLUMNS = range(ROUTE_FEATURES - 2, ROUTE_FEATURES)
 
 END_CELLS = 4 * CELLS
 
+_GIVEN = len(Link)
 # These bring each input to about unit size.
 _LINK_CENTRE = np.array([-2, 4, 0, 0, 0, 0, 0, 0, 0], np.float32)
 _LINK_SCALE = np.array([2, 0.7, 5, 5, 1, 8, 8, 10, 1], np.float32)
@@ -103,14 +104,15 @@ def batches_of(network: Network, calendar: Calendar, inputs: Inputs) -> tuple[Li
 @kernel
 def _link_features(links: Ints, inputs: Ints, week_slots: Ints, attributes: Floats, clock: Floats) -> Floats:
     features = np.empty((len(links), LINK_FEATURES), np.float32)
-    given = inputs.shape[1]
-    for i, link in enumerate(links):
-        for column in range(given):
-            features[i, column] = (inputs[i, column] * STEP - _LINK_CENTRE[column]) * _LINK_SCALE[column]
+    for i in range(len(links)):
+        fetch_ahead(attributes, links, i)
+        link, slot = np.uint32(links[i]), np.uint32(week_slots[i])
+        for column in range(_GIVEN):
+            features[i, column] = (inputs[i, column] * np.float32(STEP) - _LINK_CENTRE[column]) * _LINK_SCALE[column]
         for column in range(ATTRIBUTES):
-            features[i, given + column] = attributes[link, column]
+            features[i, _GIVEN + column] = attributes[link, column]
         for column in range(LINK_CLOCK):
-            features[i, given + ATTRIBUTES + column] = clock[week_slots[i], column]
+            features[i, _GIVEN + ATTRIBUTES + column] = clock[slot, column]
     return features
 
 

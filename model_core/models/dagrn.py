@@ -75,8 +75,9 @@ class Dagrn(Model):
         embedded = self.deep(torch.cat([self.graph(links.links), links.features[:, self.recipe.link_columns]], 1))
         return torch.cat([links.seconds[:, None], embedded], 1)
 
-    def combine(self, table: Tensor, rows: Tensor, routes: RouteBatch) -> Tensor:
-        owner, encoded = torch.repeat_interleave(routes.offsets.diff()), table.index_select(0, rows)
+    def combine(self, table: Tensor, rows: Tensor | None, routes: RouteBatch) -> Tensor:
+        owner = torch.repeat_interleave(routes.offsets.diff())
+        encoded = table if rows is None else table.index_select(0, rows)
         seconds, log_sum = self.prior(encoded[:, :1].detach() * routes.share[:, None], routes, owner)
         features = torch.cat([routes.features[:, self.recipe.route_columns], 1.5 * (log_sum - 6)], 1)
         labels = self.labels(self.labels.rows(routes.labels)).sum(1)

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from model_core.arrays import Ints
+from model_core.models.operators import look_up
 
 
 class Dense(nn.Module):
@@ -24,16 +25,21 @@ def dropout(x: Tensor, share: float, random: torch.Generator) -> Tensor:
     return x * (torch.rand(x.shape, generator=random) >= share).to(x.device) / (1 - share)
 
 
+def large_zeros(*shape: int) -> Tensor:
+    """numpy asks for huge pages and torch does not, which tells on lookups in a large table."""
+    return torch.from_numpy(np.zeros(shape, np.float32))
+
+
 class Table(nn.Module):
     """An embedding with sparse gradients. Rows start at zero, so an id that was never seen is an ordinary one."""
 
     def __init__(self, rows: int, width: int, step: float) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.zeros(rows, width))
+        self.weight = nn.Parameter(large_zeros(rows, width))
         self.step = step  # its learning rate
 
     def forward(self, rows: Tensor) -> Tensor:
-        return torch.embedding(self.weight, rows, sparse=True)
+        return look_up(self.weight, rows)
 
     def keys_of(self, rows: Tensor) -> Ints:
         """Names for the rows that stay true when the table grows."""

@@ -6,16 +6,13 @@ take time and memory in proportion to the links.
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model_core.arrays import Floats, Ints
+from model_core.arrays import Floats, Ints, vectorised
 from model_core.models.layers import Dense
 
-# As `arrays.kernel`, but free to reorder sums and to divide unchecked, which lets the loops use vector instructions.
-_vectorised = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 _HALF, _ONE = np.float32(0.5), np.float32(1)
 
 
@@ -54,7 +51,7 @@ class _Recurrence(torch.autograd.Function):
         return of_inputs, before.permute(1, 2, 0) @ of_recalled.transpose(0, 1), None
 
 
-@_vectorised
+@vectorised
 def _tanh(x: np.float32) -> np.float32:
     """Lambert's continued fraction, within 1e-4. The C library's takes one number at a time."""
     x = min(max(x, np.float32(-4.97)), np.float32(4.97))
@@ -64,7 +61,7 @@ def _tanh(x: np.float32) -> np.float32:
     return x * above / below
 
 
-@_vectorised
+@vectorised
 def _run(inputs: Floats, weight: Floats, offsets: Ints, states: Floats, gates: Floats) -> None:
     """Fills `states`, and `gates` with the reset gate, the update gate, the new state and its recalled term."""
     width = weight.shape[1]
@@ -92,7 +89,7 @@ def _run(inputs: Floats, weight: Floats, offsets: Ints, states: Floats, gates: F
                 out[i] = state[i] = new[i] + update[i] * (state[i] - new[i])
 
 
-@_vectorised
+@vectorised
 def _unwind(
     slope: Floats,
     transposed: Floats,

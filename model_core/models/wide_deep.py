@@ -7,6 +7,7 @@ from torch.nn import functional
 from model_core.models.base import Model, corrected, sum_along
 from model_core.models.batch import END_CELLS, LINK_FEATURES, ROUTE_FEATURES, LinkBatch, RouteBatch
 from model_core.models.layers import Dense, Table, Vocabulary, dropout
+from model_core.models.operators import perceptron
 from model_core.records import LABELS
 from model_core.roads.network import Network
 from model_core.roads.places import CELLS, places
@@ -32,10 +33,12 @@ class Deep(nn.Module):
         self.output = Dense(HIDDEN, 1 + TRAITS, random, gain=0.3)
 
     def forward(self, links: LinkBatch) -> tuple[Tensor, Tensor]:
-        """A factor on each link's seconds, [links, 1], and what else the head should know of it, [links, TRAITS]."""
+        """A factor on each link's seconds, [1, links], and what else the head should know of it, [TRAITS, links]."""
         ids = self.link(links.links) + self.area(self.areas.index_select(0, links.links))
-        factor, traits = self.output(self.features(links.features).add_(self.ids(ids)).relu_()).split([1, TRAITS], 1)
-        return (0.3 * (factor + ids[:, :1])).exp(), traits
+        first = torch.vstack([self.features.weight, self.ids.weight, self.features.bias + self.ids.bias])
+        second = torch.vstack([self.output.weight, self.output.bias])
+        factor, traits = perceptron(links.features, ids, first, second).split([1, TRAITS])
+        return (0.3 * (factor + ids[:, 0])).exp(), traits
 
 
 class Wide(nn.Module):
@@ -52,7 +55,7 @@ class Wide(nn.Module):
         """What the head sees, [routes, WIDE]; the logarithm of a factor, and seconds to add, each [routes, 1]."""
         ids = torch.cat([self.labels(self.labels.rows(routes.labels)), self.cells(routes.cells)], 1).flatten(1)
         factor, added_s = (ids @ self.direct).split_with_sizes([1, 1], 1)
-        stretches = sum_along(self.stretches.weight, routes.stretches, routes, sparse=True)
+        stretches = sum_along(self.stretches.weight, routes.stretches, routes)
         return ids, factor + routes.habit, added_s.add(stretches, alpha=10)
 
 
@@ -69,10 +72,10 @@ class WideDeep(Model):
         self.scale, self.centre = nn.Buffer(torch.tensor([[0, -5], [1.5, 5]])), nn.Buffer(torch.tensor([-9.0, 0]))
 
     def encode(self, links: LinkBatch) -> Tensor:
-        (factor, traits), seconds = self.deep(links), links.seconds[:, None]
-        return torch.cat([seconds, seconds * factor, 3 * seconds * traits], 1)
+        (factor, traits), seconds = self.deep(links), links.seconds[None]
+        return torch.cat([seconds, seconds * factor, 3 * seconds * traits]).T
 
-    def combine(self, table: Tensor, rows: Tensor, routes: RouteBatch) -> Tensor:
+    def combine(self, table: Tensor, rows: Tensor | None, routes: RouteBatch) -> Tensor:
         seconds, traits = sum_along(table, rows, routes).split_with_sizes([2, TRAITS], 1)
         seconds = seconds + routes.overhead_s  # the link-time sum, and as the deep module corrects it
         (wide, factor, added_s), logs, link_sum_s = self.wide(routes), seconds.log(), seconds[:, :1]

@@ -10,7 +10,8 @@ from torch.nn import functional
 from model_core.calibration import TAIL
 from model_core.models.base import Model
 from model_core.models.batch import LinkBatch, RouteBatch
-from model_core.models.layers import Table
+from model_core.models.layers import Table, large_zeros
+from model_core.models.operators import adagrad
 from model_core.training import team
 
 HUBER_DELTA = 0.1
@@ -59,7 +60,7 @@ class Optimiser:
 
     def __init__(self, part: nn.Module, weight_decay: float = WEIGHT_DECAY) -> None:
         self._tables = [module for module in part.modules() if isinstance(module, Table)]
-        self._squares = [table.weight.new_full((len(table.weight),), FIRST_SQUARES) for table in self._tables]
+        self._squares = [large_zeros(len(t.weight)).fill_(FIRST_SQUARES).to(t.weight.device) for t in self._tables]
         self._dense = [each for each in part.parameters() if all(each is not table.weight for table in self._tables)]
         self._adam = torch.optim.AdamW(self._dense, weight_decay=weight_decay, fused=True)
 
@@ -70,10 +71,7 @@ class Optimiser:
         sparse, dense = gradients[: len(self._tables)], list(gradients[len(self._tables) :])
         touched = team.pooled(dense, [(gradient._indices()[0], gradient._values()) for gradient in sparse])
         for table, squares, (rows, values) in zip(self._tables, self._squares, touched, strict=True):
-            squares.index_add_(0, rows, torch.linalg.vecdot(values, values), alpha=1 / values.shape[1])
-            change = values * squares.index_select(0, rows).rsqrt_().mul_(-pace * table.step)[:, None]
-            for column, part in zip(table.weight.data.unbind(1), change.unbind(1), strict=True):
-                column.index_add_(0, rows, part)  # many times faster than adding such short rows
+            adagrad(table.weight.data, squares, rows, values, pace * table.step)
         for weight, gradient in zip(self._dense, dense, strict=True):
             weight.grad = gradient
         self._adam.param_groups[0]["lr"] = learning_rate * pace

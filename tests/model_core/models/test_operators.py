@@ -1,0 +1,60 @@
+"""Each kernel against its definition, which is what a GPU runs."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from model_core.models import operators
+from model_core.models.operators import TILE
+
+sizes = pytest.mark.parametrize("count", [1, 7, TILE, 3 * TILE + 5])
+
+
+@pytest.fixture
+def agree(monkeypatch):
+    def check(run):
+        found = run(torch.Generator().manual_seed(0))
+        monkeypatch.setattr(operators, "has_kernel", lambda _: False)
+        assert_close(found, run(torch.Generator().manual_seed(0)), rtol=1e-4, atol=1e-3)
+
+    return check
+
+
+def with_slopes(output, inputs, random):
+    slopes = torch.autograd.grad(output, inputs, torch.randn(output.shape, generator=random))
+    return [output, *(slope.to_dense() for slope in slopes)]
+
+
+@sizes
+@pytest.mark.parametrize(("fixed", "learned", "hidden", "outputs"), [(28, 4, 32, 7), (3, 16, 16, 1)])
+def test_a_perceptron(agree, count, fixed, learned, hidden, outputs):
+    def run(random):
+        shapes = (count, learned), (fixed + learned + 1, hidden), (hidden + 1, outputs)
+        moving = [torch.randn(shape, generator=random, requires_grad=True) for shape in shapes]
+        return with_slopes(operators.perceptron(torch.randn(count, fixed, generator=random), *moving), moving, random)
+
+    agree(run)
+
+
+@sizes
+def test_sums_of_runs(agree, count):
+    def run(random):
+        offsets = torch.cat([torch.tensor([0]), torch.randint(1, 40, [count], generator=random).cumsum(0)])
+        values = torch.randn(offsets[-1], 3, generator=random, requires_grad=True)
+        weights = torch.rand(offsets[-1], generator=random)
+        return with_slopes(operators.run_sums(values, weights, offsets), [values], random)
+
+    agree(run)
+
+
+@sizes
+@pytest.mark.parametrize("width", [1, 4])
+def test_a_table_is_read_and_moved_by_rows_that_repeat(agree, count, width):
+    def run(random):
+        table, squares = torch.randn(50, width, generator=random, requires_grad=True), torch.full([50], 2.0)
+        rows = torch.randint(50, [count], generator=random, dtype=torch.int32)
+        read = with_slopes(operators.look_up(table, rows), [table], random)
+        operators.adagrad(table.data, squares, rows.long(), torch.randn(count, width, generator=random), 0.3)
+        return [*read, table, squares]
+
+    agree(run)
