@@ -69,7 +69,7 @@ def _now(store: Store) -> float:
 def _count_trips(store: Store) -> int:
     hashes = pl.Series(dtype=pl.UInt64)
     for trips in stored_trips(store):
-        if not all(store.seen.has(trips["trip_id"].to_list())):
+        if not all(store.seen.has(trips["trip_id"])):
             raise FormatError("a stored trip is missing from the index of trip ids")
         hashes.append(trips["trip_id"].hash())
     if twice := len(hashes) - hashes.n_unique():

@@ -9,6 +9,7 @@ import polars as pl
 from rocksdict import Rdict, WriteBatch
 
 Value = TypeVar("Value")
+Names = Sequence[str] | pl.Series
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,11 @@ class Shelf(Generic[Value]):
         raw = self.raw(name)
         return None if raw is None else self.decode(raw)
 
-    def has(self, names: Sequence[str]) -> list[bool]:
-        return [value is not None for value in self.db.get([self.key(name) for name in names]) or ()]
+    def keys(self, names: Names) -> list[bytes]:
+        return (self.prefix.decode() + pl.Series(names, dtype=pl.String)).cast(pl.Binary).to_list()
+
+    def has(self, names: Names) -> list[bool]:
+        return [value is not None for value in self.db.get([*self.keys(names)]) or ()]
 
     def names(self) -> list[str]:
         """In order."""
@@ -55,10 +59,10 @@ class Batch:
     def put(self, shelf: Shelf[Value], name: str, value: Value) -> None:
         self.writes.put(shelf.key(name), shelf.encode(value))
 
-    def mark(self, shelf: Shelf[bytes], names: Sequence[str]) -> None:
+    def mark(self, shelf: Shelf[bytes], names: Names) -> None:
         """Put keys that need no value."""
-        for name in names:
-            self.writes.put(shelf.key(name), b"")
+        for key in shelf.keys(names):
+            self.writes.put(key, b"")
 
     def delete(self, shelf: Shelf[Value], name: str) -> None:
         self.writes.delete(shelf.key(name))

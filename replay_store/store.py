@@ -190,6 +190,8 @@ def _options() -> Options:
     options, table = Options(raw_mode=True), BlockBasedOptions()
     table.set_bloom_filter(10, False)  # nearly every trip id that is looked up is new
     options.set_block_based_table_factory(table)
+    options.set_memtable_whole_key_filtering(True)
+    options.set_memtable_prefix_bloom_ratio(0.02)
     options.set_compression_type(DBCompressionType.none())  # the segments come compressed
     # Large values go to files of their own, which compaction need not copy.
     options.set_enable_blob_files(True)

@@ -79,6 +79,9 @@ class Clock:
 
     def _follow(self, partition: _Partition, times: Floats, wall: float) -> Flags:
         """Move the partition's time along `times`, and flag the rows that cannot be right."""
+        if len(times) and not partition.unconfirmed and self._is_steady(partition, times, wall):
+            partition.time = min(max(partition.time, float(times.max())), wall)
+            return np.zeros(len(times), bool)
         starts = np.flatnonzero(np.diff(times, prepend=NEVER))
         runs: list[float] = times[starts].tolist()
         refused = np.zeros(len(runs), bool)
@@ -108,6 +111,11 @@ class Clock:
                     waiting = [other for other in waiting if runs[other] > reached]
         partition.time = min(reached, wall)
         return np.repeat(refused, np.diff(starts, append=len(times)))
+
+    def _is_steady(self, partition: _Partition, times: Floats, wall: float) -> bool:
+        """Whether each time is within a step of those before it, as in nearly every batch."""
+        known = np.maximum.accumulate(np.append(max(partition.time, self.now), times[:-1]))
+        return bool(((times >= known - ERA_S) & (times <= np.minimum(known, wall) + STEP_S)).all())
 
     def advance(self, at_end: dict[str, float]) -> None:
         """Move the clock. `at_end` names the partitions that have been read to the end, and as of which wall time."""

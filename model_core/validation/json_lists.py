@@ -53,7 +53,7 @@ def _integer_lists(text: Array, starts: Ints) -> tuple[Ints, Ints]:
             else:
                 return items, offsets[:0]
         offsets[row + 1] = count
-    return items[:count], offsets
+    return items[:count].copy(), offsets
 
 
 @kernel

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import reduce
 from itertools import chain
 from types import NoneType
 from typing import Any
@@ -39,9 +40,7 @@ def column_of(values: Sequence[Any], within_list: bool = False) -> pl.Series:
     """A column of Python values. Values of mixed types become text, which each rule reads as it would the value."""
     types = set(map(type, values)) - {NoneType}
     with suppress(OverflowError, TypeError, UnicodeError):
-        if not types:
-            return pl.Series(dtype=pl.Int64).clear(len(values))
-        if len(types) == 1 and (dtype := _DTYPES.get(next(iter(types)))) is not None:
+        if len(types) <= 1 and (dtype := _DTYPES.get(next(iter(types), int))) is not None:
             return pl.Series(values=values, dtype=dtype)
         if types == {int, float}:
             floats = np.array(values, np.float64)
@@ -53,6 +52,16 @@ def column_of(values: Sequence[Any], within_list: bool = False) -> pl.Series:
             inner = items.to_arrow(compat_level=pl.CompatLevel.oldest())
             return pl.Series(pa.LargeListArray.from_arrays(offsets, inner, mask=nulls))
     return pl.Series(values=[_text_of(value) for value in values], dtype=pl.String)
+
+
+def joined(parts: Sequence[pl.Series]) -> pl.Series:
+    """One column of the values of several from `column_of`."""
+    dtypes = {part.dtype for part in parts if part.null_count() < len(part)}
+    if len(dtypes) > 1:
+        return column_of(list(chain.from_iterable(part.to_list() for part in parts)))
+    dtype = next(iter(dtypes), pl.Int64)
+    alike = [part if part.dtype == dtype else pl.Series([None] * len(part), dtype=dtype) for part in parts]
+    return reduce(pl.Series.append, alike, pl.Series(dtype=dtype))
 
 
 def flatten_values(lists: Sequence[Sequence[Any] | None]) -> tuple[pl.Series, Ints]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -23,6 +24,7 @@ AMBIGUOUS = "is ambiguous: this local time occurs twice as the clocks go back; a
 NONEXISTENT = "does not exist: this local time is skipped as the clocks go forward; add the UTC offset"
 
 _DATE_AND_TIME = re.compile(r"\d{4}-?\d\d-?\d\d[T ]\d\d:?\d\d")
+_PLAIN = r"^[12]\d{3}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[-+]\d\d:\d\d)$"
 _TICKS_PER_S = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -70,10 +72,21 @@ def _timestamp(time: datetime, zone: ZoneInfo) -> float:
     return first
 
 
+def _parse_plain(texts: pa.Array) -> Floats | None:
+    """All at once, if each is spelt in the usual way and has an offset."""
+    if pl.Series(texts).str.contains(_PLAIN).all():
+        with suppress(pa.ArrowInvalid):  # such as 30 February
+            return np.asarray(texts.cast(pa.timestamp("us", "UTC")).cast(pa.int64()).to_numpy(False) / 1e6)
+    return None
+
+
 def _parse_distinct(column: pl.Series, zone: ZoneInfo) -> tuple[Floats, Broken]:
     """Read each distinct value once: a slot's readings all carry the same time."""
     encoded = column.to_arrow(compat_level=pl.CompatLevel.oldest()).cast(pa.large_string()).dictionary_encode("encode")
-    texts, which = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+    which = encoded.indices.to_numpy()
+    if (plain := _parse_plain(encoded.dictionary)) is not None:
+        return plain[which], {OUT_OF_SPAN: ((plain < EARLIEST) | (plain >= LATEST))[which]}
+    texts = encoded.dictionary.to_pylist()
     seconds = np.empty(len(texts))
     broken: Broken = {}
     for position, text in enumerate(texts):

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Floats, flatten
+from model_core.arrays import Floats
 from model_core.records import READINGS, SLOT_S, TRIPS, Events
 from model_core.traffic.live import Traffic
 from replay_store.queues import Rows
@@ -28,17 +28,18 @@ class Intake:
 
     def add(self, batch: Batch, events: Events, now: float | None) -> None:
         if len(events.trips):
-            trips = events.trips.unique("trip_id", keep="first", maintain_order=True)
+            trips = events.trips.filter(events.trips["trip_id"].is_first_distinct())  # `unique` would copy every route
             ids = trips["trip_id"].sort()  # RocksDB finds and inserts keys much faster in order
-            if (seen := pl.Series(self._store.seen.has(ids.to_list()))).any():
+            if (seen := pl.Series(self._store.seen.has(ids))).any():
                 trips, ids = trips.filter(~pl.col("trip_id").is_in(ids.filter(seen).implode())), ids.filter(~seen)
-            batch.mark(self._store.seen, ids.to_list())
+            batch.mark(self._store.seen, ids)
             self._trips.add(batch, trips.with_columns(time=_stamps(trips, SLOT_S, now)))
+            links = trips["links"].explode(empty_as_null=False, keep_nulls=False).to_numpy()
             self._counts.update(
                 trips=len(trips),
                 duplicate_trips=len(events.trips) - len(trips),
                 late_trips=0 if now is None else int((trips["time"] <= now).sum()),
-                unknown_route_links=int((flatten(trips["links"])[0] == 0).sum()),
+                unknown_route_links=len(links) - int(np.count_nonzero(links)),
             )
         if len(events.readings):
             readings = events.readings if events.readings["link"].min() else events.readings.filter(pl.col("link") > 0)

@@ -12,7 +12,7 @@ from model_core.matching.fixes import FIELDS, check_fixes
 from model_core.validation.ids import parse_ids
 from model_core.validation.raw import column_of
 from streams.gps.files import ARRAYS, NO_POINTS, UNEVEN
-from streams.messages.decoding import MAX_SHARED_CHARS, Decoded, RecordFormat, Records
+from streams.messages.decoding import MAX_SHARED_CHARS, Decoded, RecordFormat, Records, checked
 
 LONG_LABEL = f"must be an id of at most {MAX_SHARED_CHARS} characters"
 
@@ -45,7 +45,7 @@ def decode_fixes(values: Sequence[bytes | None], zone: ZoneInfo | None) -> tuple
     for message, trip_id in zip(records.message[ending].tolist(), ids.cast(pl.String), strict=True):
         ends.setdefault(message, []).append(trip_id)
     fixes = Records(columns, np.repeat(records.message, counts), np.repeat(several, counts), refused)
-    return fixes.checked(partial(check_fixes, zone=zone)), ends
+    return checked([fixes], partial(check_fixes, zone=zone)), ends
 
 
 def _fault(trace: dict[str, Any]) -> tuple[str, str] | None:

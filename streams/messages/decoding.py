@@ -3,10 +3,9 @@
 import codecs
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from operator import attrgetter
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -22,7 +21,7 @@ from model_core.roads.network import Network
 from model_core.validation.checks import Checks
 from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS, EventRules
 from model_core.validation.json_lists import NULL, column_of_json, count_items
-from model_core.validation.raw import JSON_ERRORS, RECORD_CHARS, column_of, json_fault, strict_json, value_at
+from model_core.validation.raw import JSON_ERRORS, RECORD_CHARS, column_of, joined, json_fault, strict_json, value_at
 
 Kind = Literal["trips", "traffic"]
 
@@ -30,6 +29,7 @@ REGISTRY_HEADER_BYTES = 5  # a zero byte and a schema's id
 MAX_RECORDS = 100_000  # in one message
 MAX_RECORD_BYTES = 2**22
 MAX_FAULTS = 10_000  # in a batch; past this, those of one message with one cause are counted and not listed
+PART_MESSAGES = 2000
 MAX_SHARED_CHARS = 64  # of a value that is repeated for each reading of a slot
 
 EMPTY = "is empty"
@@ -92,17 +92,17 @@ class Decoder:
         return self.trips(values) if kind == "trips" else self.traffic(values)
 
     def trips(self, values: Sequence[bytes | None]) -> Decoded:
-        return self._trips.parse(values).checked(self._rules.trips)
+        return checked(self._trips.parts(values), self._rules.trips)
 
     def traffic(self, values: Sequence[bytes | None]) -> Decoded:
-        return self._traffic.parse(values).with_slots_spread().checked(self._rules.readings)
+        return checked(map(Records.with_slots_spread, self._traffic.parts(values)), self._rules.readings)
 
 
 @dataclass(frozen=True)
 class Records:
     """Records as columns of Python values. A record that could not be read has a reason under `refused`."""
 
-    columns: dict[str, list[Any]]
+    columns: Mapping[str, Sequence[Any]]
     message: Ints
     several: Ints  # for each record, whether its message holds a list of them
     refused: dict[int, tuple[str, str]]  # field and reason, by record
@@ -127,34 +127,35 @@ class Records:
                 columns[field] += value if spread and type(value) is list else [value] * counts[-1]
         return Records(columns, self.message.repeat(counts), several.repeat(counts), refused)
 
-    def checked(self, rules: Callable[[Checks], pl.DataFrame]) -> Decoded:
-        count = len(self.message)
-        # The first column is kept even if it is empty, to give the frame its length.
-        used = [(field, values) for at, (field, values) in enumerate(self.columns.items()) if not at or _any(values)]
-        checks = Checks(pl.DataFrame([_as_column(values).alias(field) for field, values in used]))
-        by_cause = defaultdict(list)
-        for record, cause in self.refused.items():
-            by_cause[cause].append(record)
-        for (field, reason), records in by_cause.items():
-            checks.refuse(field, {reason: np.bincount(records, minlength=count) > 0})
-        rows = rules(checks)
-        if len(rows) == count:
-            return Decoded(rows, self.message, [])
-        items = np.arange(count) - np.searchsorted(self.message, self.message)
-        groups = self.message if count - len(rows) > MAX_FAULTS else np.arange(count)
-        faults = [
-            Fault(int(self.message[row]), int(items[row]) if self.several[row] else None, field, reason, alike)
-            for row, field, reason, alike in checks.faults_by(groups)
-        ]
-        return Decoded(rows, self.message[checks.good], faults)
+
+def checked(parts: Iterable[Records], rules: Callable[[Checks], pl.DataFrame]) -> Decoded:
+    """Each part becomes columns before the next is made, so its Python objects never leave the processor's cache."""
+    columns, by_cause, places, count = defaultdict(list), defaultdict(list), [], 0
+    for part in parts:
+        for field, values in part.columns.items():
+            columns[field].append(_as_column(values))
+        for record, cause in part.refused.items():
+            by_cause[cause].append(count + record)
+        places.append((part.message, part.several))
+        count += len(part.message)
+    message, several = map(np.concatenate, zip(*places, strict=True))
+    checks = Checks(pl.DataFrame([joined(columns.pop(field)).alias(field) for field in list(columns)]))
+    for (field, reason), records in by_cause.items():
+        checks.refuse(field, {reason: np.bincount(records, minlength=count) > 0})
+    rows = rules(checks)
+    if len(rows) == count:
+        return Decoded(rows, message, [])
+    items = np.arange(count) - np.searchsorted(message, message)
+    groups = message if count - len(rows) > MAX_FAULTS else np.arange(count)
+    faults = [
+        Fault(int(message[row]), int(items[row]) if several[row] else None, field, reason, alike)
+        for row, field, reason, alike in checks.faults_by(groups)
+    ]
+    return Decoded(rows, message[checks.good], faults)
 
 
-def _as_column(values: list[Any]) -> pl.Series:
+def _as_column(values: Sequence[Any]) -> pl.Series:
     return column_of_json(values) if values and type(values[0]) is msgspec.Raw else column_of(values)
-
-
-def _any(values: list[Any]) -> bool:
-    return bool(values) and (values[0] is not None or values.count(None) < len(values))
 
 
 def _uneven(slot: dict[str, Any]) -> tuple[str, str] | None:
@@ -176,17 +177,26 @@ class RecordFormat:
         self._paths = {field: paths.get(field, field) for field in fields}
         keys = Counter(key for path in self._paths.values() for key in {path, path.split(".")[0]})
         raw = {key for key in keys if key == self._paths.get(route) and "." not in key and keys[key] == 1}
-        self._names = {key: f"field_{at}" for at, key in enumerate(keys)}
+        self._keys = list(keys)
         members = [
-            (name, msgspec.Raw if key in raw else Any, msgspec.field(default=NULL if key in raw else None, name=key))
-            for key, name in self._names.items()
+            (
+                f"at_{at}",
+                msgspec.Raw if key in raw else Any,
+                msgspec.field(default=NULL if key in raw else None, name=key),
+            )
+            for at, key in enumerate(keys)
         ]
         record = msgspec.defstruct("Record", members, gc=False)
         self._blank, self._decode = record(), msgspec.json.Decoder(record).decode
 
-    def parse(self, values: Sequence[bytes | None]) -> Records:
+    def parts(self, values: Sequence[bytes | None]) -> Iterator[Records]:
+        """At least one."""
+        return (self.parse(values[at : at + PART_MESSAGES], at) for at in range(0, len(values) or 1, PART_MESSAGES))
+
+    def parse(self, values: Sequence[bytes | None], first: int = 0) -> Records:
+        """`first` is the position of the first value in its batch."""
         records: list[Any] = []
-        message, several = np.arange(len(values)), np.zeros(len(values), np.int8)
+        message, several = first + np.arange(len(values)), np.zeros(len(values), np.int8)
         counts, refused = np.ones(len(values), np.int64), {}
         small = values
         if max(map(len, filter(None, values)), default=0) > MAX_RECORD_BYTES:
@@ -208,7 +218,8 @@ class RecordFormat:
                     if reason:
                         refused.setdefault(len(records), ("", reason))
                     records.append(record)
-        columns = {field: self._column(records, path) for field, path in self._paths.items()}
+        by_key = dict(zip(self._keys, zip(*map(msgspec.structs.astuple, records), strict=True), strict=False))
+        columns = {field: _at_path(by_key, path) for field, path in self._paths.items()}
         return Records(columns, message.repeat(counts), several.repeat(counts), refused)
 
     def _read(self, text: bytes | msgspec.Raw) -> tuple[Any, str | None]:
@@ -217,13 +228,12 @@ class RecordFormat:
         except JSON_ERRORS as error:
             return self._blank, json_fault(error) if len(text) else EMPTY
 
-    def _column(self, records: list[Any], path: str) -> list[Any]:
-        values = list(map(attrgetter(self._names[path]), records))
-        head, *keys = path.split(".")
-        if not keys:
-            return values
-        parents = map(attrgetter(self._names[head]), records)
-        return [value_at(parent, keys) if flat is None else flat for flat, parent in zip(values, parents, strict=True)]
+
+def _at_path(by_key: Mapping[str, Sequence[Any]], path: str) -> Sequence[Any]:
+    values, (head, *keys) = by_key.get(path, ()), path.split(".")
+    if not keys or not values:
+        return values
+    return [value_at(parent, keys) if flat is None else flat for flat, parent in zip(values, by_key[head], strict=True)]
 
 
 def split_records(value: bytes) -> tuple[Sequence[bytes | msgspec.Raw], bool]:

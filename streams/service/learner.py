@@ -67,6 +67,7 @@ class Learner:
         self.has_room = asyncio.Event()  # sources wait for it, so that events do not pile up before the engine
         self._deliver, self._settings = deliver, settings
         self._thread = Serial("dseta-engine")
+        self._decoding = Serial("dseta-decoding")  # each thread of a pool would keep memory of its own
         self._woken = asyncio.Event()
         self._stepped_at = time.monotonic()
         self._undelivered: str | None = None
@@ -74,7 +75,7 @@ class Learner:
 
     async def store(self, batch: Batch) -> Receipt:
         """Rows, rejects and the position after them become durable together."""
-        partitions, rejects = await asyncio.to_thread(batch.decode, self.decoder)
+        partitions, rejects = await self._decoding.call(batch.decode, self.decoder)
         held = self.clock.held()
         events = admit(self.clock, dict(partitions), rejects, time.time())
         accepted = len(events.trips) + len(events.readings) + self.clock.held() - held
@@ -116,6 +117,7 @@ class Learner:
             if self.training:
                 self.training.job.cancel()
                 await asyncio.to_thread(self.training.thread.join, HUNG_S)
+            self._decoding.close()
             self._thread.close()
 
     def stop(self) -> None:

@@ -197,3 +197,14 @@ def test_files_lose_only_their_strays():
 @pytest.mark.parametrize("times", [[], [EIGHT], [EIGHT, YEAR_2099], minutes(0, 50) + minutes(10**6, 10**6 + 50)])
 def test_files_with_no_clear_majority_are_left_alone(times):
     assert set_aside(events(times)).trips["time"].to_list() == times
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.lists(st.sampled_from([1, -MINUTE, HOUR, HOUR + 1, -2 * HOUR, -400 * DAY, 6 * DAY]), max_size=6))
+def test_the_quick_way_for_a_steady_batch_changes_nothing(gaps):
+    quick, slow = Stream("a"), Stream("a")
+    slow.clock._is_steady = lambda *_: False
+    for stream in (quick, slow):
+        stream.read("a", *minutes(-5, 0))
+        stream.read("a", *(EIGHT + np.cumsum([0, *gaps])))
+    assert (quick.stored, quick.rejected, quick.clock.state()) == (slow.stored, slow.rejected, slow.clock.state())

@@ -1,4 +1,5 @@
 from datetime import date, datetime
+from itertools import product
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -55,6 +56,14 @@ def test_each_spelling_of_a_time_gives_the_same_second(time):
 def test_a_doubtful_time_is_refused_by_name(time, reason):
     seconds, reasons = epoch_seconds(pl.Series([time]), ZONE)
     assert (seconds[0], reasons[0]) == (None, reason)
+
+
+def test_a_usual_time_is_read_alike_whatever_its_neighbours():
+    days = "2024-02-29", "2023-02-29", "2024-13-01", "1979-12-31", "0000-01-01", "2024-05-1\u0667"
+    times = "T23:59:59.123456", " 00:00:00.1", "T24:00:00", "T12:60:00", "T23:59:60"
+    for text in map("".join, product(days, times, ("Z", "-05:45", "+23:59", "+24:00", "+01:60"))):
+        alone, mixed = (epoch_seconds(pl.Series([text, other]), ZONE) for other in (None, "noon"))
+        assert [column[0] for column in alone] == [column[0] for column in mixed], text
 
 
 def test_a_local_time_is_read_in_a_zone_with_an_odd_offset():

@@ -1,5 +1,6 @@
 import json
 import math
+from random import Random
 
 import pytest
 from hypothesis import given
@@ -19,6 +20,7 @@ from streams.messages.decoding import (
     Fault,
     reject_of,
 )
+from tests.support.spoiling import spoil_value
 from tests.support.street import NOON, READING, STREET, TRIP, ZONE, any_value, seeded, spoilt
 
 DECODER = Decoder(STREET, ZONE)
@@ -175,3 +177,18 @@ def test_a_flood_of_bad_readings_is_counted_by_message_and_cause():
 @given(st.lists(any_value | st.text('",]\\[{'), min_size=1))
 def test_the_items_of_an_array_are_counted_whatever_they_hold(items):
     assert count_items(json.dumps(items).encode()) == len(items)
+
+
+@pytest.mark.parametrize(("kind", "record"), [("trips", TRIP), ("traffic", READING), ("traffic", SLOT)])
+def test_a_batch_gives_the_same_however_it_is_parted(kind, record, monkeypatch):
+    random = Random(0)
+    for _ in range(40):
+        records = [spoil_value(random, record) if random.random() < 0.3 else record for _ in range(7)]
+        values = [json.dumps(one).encode() for one in records]
+        values.insert(random.randrange(8), random.choice([None, b"[]", b"[7, %s]" % values[0]]))
+        results = []
+        for size in (100, 3, 1):
+            monkeypatch.setattr("streams.messages.decoding.PART_MESSAGES", size)
+            decoded = DECODER.decode(kind, values)
+            results.append((decoded.rows.rows(), decoded.message.tolist(), decoded.faults))
+        assert results[0] == results[1] == results[2], values
