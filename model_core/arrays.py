@@ -1,5 +1,7 @@
 """Array types, the numba decorator, and ragged columns: flat values with offsets."""
 
+import ctypes
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -39,8 +41,8 @@ def emitted(function: Callable[..., Any]) -> Callable[..., None]:
 
 
 @emitted
-def _prefetch(_: Any, array: Any, row: Any) -> Any:
-    """Start to bring a row into the cache, and go on meanwhile."""
+def prefetch(_: Any, array: Any, row: Any) -> Any:
+    """For kernels: start to bring a row into the cache, and go on meanwhile. One out of bounds does no harm."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         parts = context.make_array(array)(context, builder, arguments[0])
@@ -57,13 +59,19 @@ def _prefetch(_: Any, array: Any, row: Any) -> Any:
 @numba.njit(inline="always")
 def fetch_ahead(table: Array, rows: Ints, at: int) -> None:
     """For a kernel's loop over `rows` of a table that is larger than the cache."""
-    _prefetch(table, rows[np.uint64(min(at + FETCH_AHEAD, len(rows) - 1))])
+    prefetch(table, rows[np.uint64(min(at + FETCH_AHEAD, len(rows) - 1))])
 
 
 def line_aligned(count: int, dtype: np.dtype[Any]) -> Array:
     """Zeros that begin where a cache line does."""
     room = np.zeros(count * dtype.itemsize + 64, np.uint8)
     return np.frombuffer(room, dtype, count, -room.ctypes.data % 64)
+
+
+def release_memory() -> None:
+    """glibc keeps the room of freed arrays, which after a large job can be a gigabyte."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def offsets_of(counts: Ints) -> Ints:

@@ -5,13 +5,17 @@ each entry says when it became known and points to the one before it with the sa
 came later. Workers and the learner read it the same way, and so agree to the bit.
 """
 
+from bisect import bisect_right
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from model_core.arrays import Array, Flags, Floats, Ints, kernel
+from model_core.arrays import Array, Flags, Floats, Ints, kernel, prefetch
 from model_core.records import SLOT_S
+
+SLOT_MIN = SLOT_S // 60
+WALKERS = 256
 
 ENTRY = np.dtype(
     [
@@ -46,20 +50,21 @@ class Journal:
         return cls(_Log(np.empty(capacity, ENTRY), np.empty(capacity, np.int32), np.full(keys, -1, np.int32)))
 
     def since(self, time: float) -> Array:
-        """The entries that became known after `time`."""
+        """The entries that became known after `time`, not copied."""
         entries = self.log.entries[: self.size]
-        return entries[entries["known"] > time / 60]
+        return entries[bisect_right(entries["known"], time / 60) :]
 
     def extended(self, entries: Array, forget_before: float) -> "Journal":
         """`entries` come in order of `known`, and none before the last one here."""
         log, size = self.log, self.size + len(entries)
-        if (entries["key"].astype(np.uint32) >= len(log.latest)).any():  # the kernels check no bounds
+        if entries["key"].view(np.uint32).max(initial=0) >= len(log.latest):  # the kernels check no bounds
             raise IndexError("an entry's key is outside the journal")
         if log.used != self.size or size > len(log.entries):
-            kept = np.concatenate([self.since(forget_before), entries])
-            return Journal.empty(len(log.latest), len(kept) * 3 // 2 + 1024).extended(kept, forget_before)
-        log.entries[self.size : size], log.used = entries, size
-        _chain(log.entries, log.previous, log.latest, self.size, size)
+            kept = self.since(forget_before)
+            roomy = Journal.empty(len(log.latest), (len(kept) + len(entries)) * 3 // 2 + 1024)
+            return roomy.extended(kept, forget_before).extended(entries, forget_before)
+        log.used = size
+        _chain(log.entries, log.previous, log.latest, self.size, entries)
         return Journal(log, size)
 
     def read(self, keys: Ints, times: Floats, fading: Floats) -> Floats:
@@ -87,8 +92,9 @@ def entries_of(keys: Ints, known_s: Floats, slots: Ints, values: Floats, weights
 
 
 @kernel
-def _chain(entries: Array, previous: Ints, latest: Ints, start: int, stop: int) -> None:
-    for at in range(start, stop):
+def _chain(entries: Array, previous: Ints, latest: Ints, start: int, added: Array) -> None:
+    for at in range(start, start + len(added)):
+        entries[at] = added[at - start]
         previous[at] = latest[entries[at].key]
         # Readers follow `latest`, so it moves only once the entry behind it is whole.
         latest[entries[at].key] = at
@@ -96,25 +102,43 @@ def _chain(entries: Array, previous: Ints, latest: Ints, start: int, stop: int) 
 
 @kernel
 def _read(entries: Array, previous: Ints, latest: Ints, size: int, keys: Ints, times: Floats, fading: Floats) -> Floats:
-    sums = np.zeros((len(keys), 4), np.float32)
-    for i, key in enumerate(keys):
-        minute, slot = int(times[i] / 60), int(times[i] / SLOT_S)
-        if i and key == keys[i - 1] and minute == int(times[i - 1] / 60):  # a route stays in one area for many links
-            for column in range(4):
-                sums[i, column] = sums[i - 1, column]
-            continue
-        oldest = (slot - len(fading)) * (SLOT_S // 60)
-        at = latest[key]
-        while at >= 0 and entries[at].known > oldest:
-            entry = entries[at]
-            age = slot - 1 - entry.slot
-            if at < size and entry.known <= minute and age < len(fading):
-                for memory in range(2):
-                    weight = entry.weight * fading[max(age, 0), memory]
-                    sums[i, 2 * memory] += weight * entry.value
-                    sums[i, 2 * memory + 1] += weight
-            at = previous[at]
+    """Each step along a key's entries misses the cache. So many keys take a step in turn, and the misses overlap."""
+    sums, minutes = np.zeros((len(keys), 4), np.float32), np.empty(len(keys), np.int32)
+    walkers, places = np.empty(WALKERS, np.uint32), np.empty(WALKERS, np.int32)
+    for first in range(0, len(keys), WALKERS):
+        block, count = range(first, min(first + WALKERS, len(keys))), 0
+        for i in block:
+            minutes[i] = times[i] / 60
+            walkers[count], places[count] = i, latest[keys[i]]
+            count += places[count] >= 0 and not _repeats(keys, minutes, i)
+        while count:
+            walking, count = count, 0
+            for walker in range(walking):
+                i, at = walkers[walker], np.uint32(places[walker])
+                entry, slot = entries[at], minutes[i] // SLOT_MIN
+                if entry.known <= (slot - len(fading)) * SLOT_MIN:
+                    continue
+                age = slot - 1 - entry.slot
+                if at < size and entry.known <= minutes[i] and age < len(fading):
+                    for memory in range(2):
+                        weight = entry.weight * fading[np.uint32(max(age, 0)), memory]
+                        sums[i, 2 * memory] += weight * entry.value
+                        sums[i, 2 * memory + 1] += weight
+                walkers[count], places[count] = i, previous[at]
+                prefetch(entries, previous[at])
+                prefetch(previous, previous[at])
+                count += previous[at] >= 0
+        for i in block:
+            if _repeats(keys, minutes, i):
+                for column in range(4):
+                    sums[i, column] = sums[i - 1, column]
     return sums
+
+
+@kernel
+def _repeats(keys: Ints, minutes: Ints, i: int) -> bool:
+    """A route stays in one area for many links."""
+    return i > 0 and keys[i] == keys[i - 1] and minutes[i] == minutes[i - 1]
 
 
 @kernel
@@ -122,7 +146,7 @@ def _holds(entries: Array, previous: Ints, latest: Ints, keys: Ints, slots: Ints
     found = np.zeros(len(keys), np.bool_)
     for i, key in enumerate(keys):
         at = latest[key]
-        while at >= 0 and entries[at].known > slots[i] * (SLOT_S // 60):
+        while at >= 0 and entries[at].known > slots[i] * SLOT_MIN:
             found[i] |= entries[at].slot == slots[i]
             at = previous[at]
     return found

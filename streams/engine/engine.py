@@ -7,8 +7,8 @@ A trip goes `ingest` â†’ `_step` (inputs as at its departure, scored, stored) â†
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
@@ -72,7 +72,7 @@ class Engine:
 
         self._traffic = Traffic.empty(self.network, self.calendar)
         for _, payload in store.slots.items():
-            self._traffic = replace(self.snapshot(), clock=0).with_slot(payload).traffic
+            self._traffic = self.snapshot().with_slot(payload).traffic
         with self._batch() as batch:
             batch.put(store.blobs, "network", encode_network(self.network))
             if served:
@@ -255,9 +255,9 @@ class Engine:
                 f"{unknown} of the last {unknown + counts['readings']} readings are of links that the network lacks"
             )
             self._alert(batch, "feed-unmatched", message)
-        for name in self.store.slots.names():
-            if int(name) < end - HINDSIGHT_S - max(MEMORY_S.values()) - SLOT_S:
-                batch.delete(self.store.slots, name)
+        oldest = end - HINDSIGHT_S - max(MEMORY_S.values()) - SLOT_S
+        for name in takewhile(lambda name: int(name) < oldest, self.store.slots.scan()):  # a scan reads the values too
+            batch.delete(self.store.slots, name)
 
     def _take_over(self, served: Snapshot, now: float) -> None:
         """The store has caught up. Learning goes on from the served model, which saw more than the topics kept."""
