@@ -1,32 +1,34 @@
-"""Three days of a simulated Beijing through the engine, on one core: `python -m benchmarks.beijing [LINKS]`."""
+"""Three days of a simulated Beijing through the engine, then a night of 28: `python -m benchmarks.beijing [LINKS]`."""
 
 import re
 import sys
 import time
-from dataclasses import replace
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 from zoneinfo import ZoneInfo
 
 import polars as pl
 import torch
 
 from benchmarks.cities import CACHE
-from benchmarks.library import pad
 from dseta.simulator import city_of_size, simulate_days
+from model_core.calendar import DAY_S
 from model_core.messages import Update
-from model_core.models.layers import Table
-from model_core.models.weights import clone
+from model_core.records import SLOT_S
 from model_core.settings import LearningSettings
-from model_core.training.descent import descend, loss_of
 from replay_store.store import Store
-from serving.predictor import Predictor
+from serving.kafka import Cluster
+from serving.publisher import Publisher
 from streams.engine import Engine
+from streams.engine.jobs import Job
 from streams.files.readers import read_events, read_network
+from tests.support.kafka import Broker
+from tests.support.processes import started
+from tests.support.serving import call
 
 DAYS = 3
 
@@ -48,74 +50,105 @@ def peak_gb():
     """Since the last call."""
     peak_kb = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
     Path("/proc/self/clear_refs").write_text("5")
-    return peak_kb / 1e6
+    return peak_kb * 1024 / 1e9
 
 
-@patch("model_core.models.operators.has_kernel", lambda _: False)
-def train_padded(model, lessons):
-    """The same model and batches, padded, with dense gradients and one Adam for all the weights."""
-    adam = torch.optim.Adam(model.train().parameters(), fused=True)
-    tables = [module.weight for module in model.modules() if isinstance(module, Table)]
-    for lesson in lessons:
-        links, routes = pad(lesson.links, lesson.routes)
-        loss_of(model, replace(lesson, links=links, routes=routes), None, 0).backward()
-        for weight in tables:
-            weight.grad = torch.zeros_like(weight).add_(weight.grad)
-        adam.step()
-        adam.zero_grad()
+def run(job, finish):
+    """Returns its verdict, and prints what a first model or a night took."""
+    if job.stage != "hourly":
+        print(f"  until {job.stage} training: {peak_gb():.1f} GB")
+    began = time.perf_counter()
+    finish(job, outcome := job.run())
+    verdict, took_s = outcome.verdict, time.perf_counter() - began
+    if job.stage != "hourly":
+        print(f"{job.stage}, {verdict.trips:,} trips: {took_s:.0f} s, {peak_gb():.1f} GB; {verdict.reason}", flush=True)
+    return verdict
 
 
-def compare_training(course, model):
-    trips = course.trips(course.segments[-12:-11])
-    for size in (256, 1024):
-        count, rates = len(trips) // size // 2, []
-        for train in (lambda own, lessons: descend(own, own, lessons, len(trips), 1), train_padded):
-            own, started = clone(model), time.perf_counter()
-            train(own, islice(course.lessons(trips, size, course.random()), count))
-            rates.append(count * size / (time.perf_counter() - started))
-        print(f"batches of {size}: {rates[0]:,.0f} trips a second; padded with dense Adam {rates[1]:,.0f}")
+def deliver(engine, publisher=None):
+    """Returns the size of the last update."""
+    updates = [letter for letter in engine.outbox() if isinstance(letter, Update)]
+    if publisher:
+        publisher.publish(updates)
+    engine.delivered(len(engine.outbox()))
+    return len(updates[-1].payload) if updates else 0
 
 
-def live(scenario, folder, store):
-    zone, worker = ZoneInfo(scenario.zone), Predictor()
+def live_day(engine, scenario, folder, day, publisher, worker):
+    """As behind any backlog, only the last day has hourly updates. It goes through Kafka to `worker`."""
+    stream_s, hours = 0, []
+    for hour in range(24):
+        files = (folder / f"{kind}-{day}-{hour}.parquet" for kind in ("trips", "traffic"))
+        end, began = scenario.time_of(day, hour + 1), time.perf_counter()
+        engine.ingest(read_events(engine.network, engine.calendar.zone, *files))
+        engine.advance(end - SLOT_S)
+        stream_s += time.perf_counter() - began
+        deliver(engine, worker and publisher)
+        closing = time.perf_counter()
+        job = engine.advance(end, newest=scenario.time_of(DAYS))
+        stream_s += time.perf_counter() - closing
+        deliver(engine, worker and publisher)
+        verdict = job and run(job, engine.finish)
+        size = deliver(engine, publisher if worker or hour == 23 else None)
+        if verdict and verdict.stage == "hourly" and verdict.accepted:
+            wait_for(worker, verdict.version)
+            hours.append((verdict.trips, time.perf_counter() - closing, size))
+    print(f"day {day + 1}: reading, storing, features and scoring took {stream_s:.0f} s; base {size / 1e6:.0f} MB")
+    if hours:
+        (trips, took_s, _), slowest_s = max(hours), max(hour[1] for hour in hours)
+        print(f"{len(hours)} hourly updates, from the hour's close to serving: at most {slowest_s:.1f} s")
+        print(f"the largest, of {trips:,} trips: {took_s:.1f} s; the day's last is {hours[-1][2] / 1e6:.1f} MB")
+
+
+def wait_for(worker, version):
+    worker.wait_for(lambda: call(worker.port, "/readyz")[1].get("model_version") == version, 300)
+
+
+@dataclass
+class Repeated:
+    """A history in which the stored days come round again, further and further back."""
+
+    store: Store
+    days: int
+
+    def __post_init__(self):
+        stored, last_day = self.store.segments(), self.store.segments()[-1].day
+        self.stored = {
+            replace(segment, end=segment.end - back * DAY_S, day=segment.day - back): segment
+            for back in range(0, self.days, DAYS)
+            for segment in stored
+            if segment.day - back > last_day - self.days
+        }
+
+    def trips(self, segment, columns=None):
+        return self.store.trips(self.stored[segment], columns)
+
+    def readings(self, segment):
+        return self.store.readings(self.stored[segment])
+
+
+def full_night(engine):
+    history = Repeated(engine.store, engine.settings.replay_days)
+    course = replace(engine.course("nightly", engine.now), history=history, segments=sorted(history.stored))
+    run(Job("nightly", course, engine.snapshot().release), lambda *_: None)
+
+
+def live(scenario, folder, scratch):
+    zone = ZoneInfo(scenario.zone)
     settings = LearningSettings(model="wide-deep", train_from=datetime.fromtimestamp(scenario.time_of(0, 9), zone))
-    engine = Engine(read_network(folder / "links.parquet"), zone, store, settings)
-    for day in range(DAYS):
-        stream_s, hours, last = 0, [], day == DAYS - 1
-        for hour in range(24):
-            files = (folder / f"{kind}-{day}-{hour}.parquet" for kind in ("trips", "traffic"))
-            end, started = scenario.time_of(day, hour + 1), time.perf_counter()
-            engine.ingest(read_events(engine.network, zone, *files))
-            engine.advance(end - 300)
-            closing = time.perf_counter()
-            # As behind any backlog, only the last day has hourly updates.
-            job = engine.advance(end, newest=scenario.time_of(DAYS))
-            stream_s += time.perf_counter() - started
-            if job:
-                before_gb, began = peak_gb(), time.perf_counter()
-                engine.finish(job, outcome := job.run())
-                verdict, took_s = outcome.verdict, time.perf_counter() - began
-                if job.stage != "hourly":
-                    memory = f"{peak_gb():.1f} GB ({before_gb:.1f} GB before it)"
-                    print(
-                        f"{job.stage}, {verdict.trips:,} trips: {took_s:.0f} s, {memory}; {verdict.reason}", flush=True
-                    )
-            updates = [letter for letter in engine.outbox() if isinstance(letter, Update)]
-            engine.delivered(len(engine.outbox()))
-            if last and job and job.stage == "hourly" and verdict.accepted:
-                hours.append((verdict.trips, time.perf_counter() - closing, updates[-1]))
-            elif day == DAYS - 2 and hour == 23:
-                base = updates[-1]
-        print(f"day {day + 1}: reading, storing, features and scoring took {stream_s:.0f} s", flush=True)
-    compare_training(engine.course("nightly", end), engine.snapshot().release.model)
-
-    worker.apply([base])
-    (trips, learner_s, update), started = max(hours, key=lambda hour: hour[0]), time.perf_counter()
-    worker.apply([update])
-    print(f"{len(hours)} hourly updates; the largest, of {trips:,} trips:", end=" ")
-    print(f"{learner_s:.1f} s from the hour's close, and {time.perf_counter() - started:.1f} s in a worker")
-    print(f"the day's last is {len(hours[-1][2].payload) / 1e6:.0f} MB, and a base {len(base.payload) / 1e6:.0f} MB")
-    print(f"the store: {sum(file.stat().st_size for file in store.path.rglob('*')) / 1e9:.1f} GB")
+    with Store(scratch / "store") as store, ExitStack() as others:
+        engine = Engine(read_network(folder / "links.parquet"), zone, store, settings)
+        broker, worker = others.enter_context(Broker(scratch / "broker")), None
+        publisher = Publisher(Cluster(broker.address, "beijing"))
+        for day in range(DAYS):
+            if day == DAYS - 1:
+                flags = {"brokers": broker.address, "city": "beijing", "log": scratch / "worker.log"}
+                worker = others.enter_context(started("serve", **flags))
+                wait_for(worker, engine.snapshot().version)
+            live_day(engine, scenario, folder, day, publisher, worker)
+        others.close()
+        print(f"the store: {sum(file.stat().st_size for file in store.path.rglob('*')) / 1e9:.1f} GB")
+        full_night(engine)
 
 
 def main():
@@ -126,8 +159,8 @@ def main():
         writer = get_context("spawn").Process(target=write_hours, args=(scenario, folder))
         writer.start()
         writer.join()
-    with TemporaryDirectory() as scratch, Store(Path(scratch)) as store:
-        live(scenario, folder, store)
+    with TemporaryDirectory() as scratch:
+        live(scenario, folder, Path(scratch))
 
 
 if __name__ == "__main__":

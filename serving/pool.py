@@ -1,7 +1,6 @@
 """A worker of several processes. The parent follows the topic and builds each version; its children answer queries."""
 
 import asyncio
-import ctypes
 import logging
 import os
 import signal
@@ -17,6 +16,7 @@ import torch
 import uvloop
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
+from model_core.arrays import release_memory
 from model_core.errors import DsetaError
 from model_core.messages import Update
 from serving.api import eta_handlers
@@ -72,7 +72,7 @@ def _build_until(stopping: threading.Event, cluster: Cluster, children: Sequence
             if swaps != builder.swaps:
                 swaps = builder.swaps
                 _give_way()  # not before the first version: until then there is nothing to give way to
-                ctypes.CDLL(None).malloc_trim(0)  # or glibc keeps the room that the model took before it was shared
+                release_memory()  # what the model took before it was shared
         for child in children:  # without waiting for a version that is being built
             child.terminate()
 

@@ -111,6 +111,7 @@ def fit_trips(profile: Profile, network: Network, calendar: Calendar, routes: Ro
     own = np.arange(len(drivers))
     habit = Term.of(_one_each(driver[1:], len(drivers)), [(own, 0.02)], KNOTS[week_slots], [(own, 0.02)])
 
+    del shape, pace  # 200 MB in a large city
     terms = [driving, waiting, turning, starting, stopping]
     (correction, waits, turns, *ends, habits), curve = solve(terms, habit, CURVES, week_slots, np.log(duration_s))
     usual = habits[driver[1:]].mean()  # so that the sum is that of a usual driver

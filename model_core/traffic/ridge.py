@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import optimize, sparse
 
-from model_core.arrays import Floats, Ints
+from model_core.arrays import Floats, Ints, release_memory
 
 NOISE = 0.17  # of the logarithm of a duration
 ITERATIONS = 45
@@ -48,7 +48,7 @@ class Term:
             columns.append(found + total)
             total += effects.max() + 1
         spreads = np.tile(np.array([spread for *_, spread in groups], np.float32), len(item))
-        starts = np.arange(len(item) + 1) * len(groups)
+        starts = np.arange(len(item) + 1, dtype=np.int32) * len(groups)  # or scipy widens every index
         sharing = sparse.csr_array((spreads, np.column_stack(columns).ravel(), starts), (len(item), total))
         by_cell = sparse.csr_array((seconds.data, column, seconds.indptr), (seconds.shape[0], len(item)))
         return cls(by_cell, sharing, groups, count)
@@ -72,12 +72,7 @@ def solve(
     every = [*terms, factor]
     parts = np.cumsum([term.sharing.shape[1] for term in every])
     # Scaling each unknown by its curvature lets rare links and whole classes converge together.
-    sample = slice(None, None, len(target) // 5000 + 1)
-    per_trip = 1 / np.sum([term.seconds[sample].sum(axis=1) for term in terms], axis=0)[:, None]
-    shares = [*((t.seconds[sample] * per_trip) @ t.sharing for t in terms), factor.seconds[sample] @ factor.sharing]
-    curvature = [share.power(2).sum(axis=0) * sample.step for share in shares]
-    curvature.append(np.bincount(rows, minlength=len(basis)) @ basis**2)
-    scale = 1 / np.sqrt(1 + np.concatenate(curvature) / NOISE**2)
+    scale = 1 / np.sqrt(1 + _curvature(terms, factor, basis, rows) / NOISE**2)
 
     def loss(scaled: Floats) -> tuple[float, Floats]:
         unknowns = scaled * scale
@@ -93,11 +88,21 @@ def solve(
         gradient.append(np.bincount(rows, slope, len(basis)) @ basis)
         return 2 * softened.sum() + unknowns @ unknowns / 2, (np.concatenate(gradient) + unknowns) * scale
 
+    release_memory()  # the optimiser's own arrays are the peak of a night
     options = {"maxiter": ITERATIONS, "maxcor": 5}
     found = optimize.minimize(loss, np.zeros(len(scale)), jac=True, method="L-BFGS-B", options=options)
     *effects, curve = np.split(found.x * scale, parts)
     logarithms = [term.logarithms(each) for term, each in zip(every, effects, strict=True)]
     return logarithms, (basis @ curve).astype(np.float32)
+
+
+def _curvature(terms: Sequence[Term], factor: Term, basis: Floats, rows: Ints) -> Floats:
+    """Of each unknown, from a sample of the trips."""
+    sample = slice(None, None, len(rows) // 5000 + 1)
+    per_trip = 1 / np.sum([term.seconds[sample].sum(axis=1) for term in terms], axis=0)[:, None]
+    shares = [*((t.seconds[sample] * per_trip) @ t.sharing for t in terms), factor.seconds[sample] @ factor.sharing]
+    of_effects = [share.power(2).sum(axis=0) * sample.step for share in shares]
+    return np.concatenate([*of_effects, np.bincount(rows, minlength=len(basis)) @ basis**2])
 
 
 def _spread_over_knots(seconds: sparse.csr_array, knots: Floats) -> sparse.csr_array:

@@ -28,7 +28,7 @@ def fit_profile(network: Network, calendar: Calendar, history: History, segments
     week = [segment for segment in sound if segment.day > sound[-1].day - 7]
     chosen = max(week, latest(sound, PROFILE_TRIPS), key=len)
     every = max(round(trip_count(chosen) / PROFILE_TRIPS), 1)
-    frames = [history.trips(each, [*QUERIES, "duration_s"]).gather_every(every) for each in chosen if each.trips]
+    frames = (history.trips(each, [*QUERIES, "duration_s"]).gather_every(every) for each in chosen if each.trips)
     if trip_count(chosen) < FEWEST_TRIPS:
         return profile
     trips = pl.concat(frames, rechunk=True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import torch
 
+from model_core.arrays import release_memory
 from model_core.messages import Verdict
 from model_core.release import Release, version_of
 from model_core.training.course import Course
@@ -43,6 +44,8 @@ class Job:
         except Exception as error:
             log.exception("%s training failed", self.stage)
             return self.failure(f"it failed with {error!r}")
+        finally:
+            release_memory()
 
     def _tick(self) -> None:
         if self._cancelled:
