@@ -17,9 +17,10 @@ import torch
 from benchmarks.cities import SIZES, served_city
 from dseta.peers import boosting, features
 from model_core.arrays import nest
-from model_core.models.batch import batches_of
+from model_core.models.batch import LinkBatch, RouteBatch
 from model_core.queries import parse_queries
 from model_core.records import TRIPS
+from model_core.roads.route_shape import shape_of
 from serving.predictor import Predictor
 
 BATCH, UPDATE_EVERY_S = 8192, 10
@@ -38,9 +39,13 @@ def plain(served, queries):
 def padded(served, queries, size):
     """The whole model on routes of like length, each padded to the longest of its batch."""
     snapshot, routes, answers = served.snapshot, routes_of(served, queries), []
-    inputs, counts = snapshot.inputs(routes), np.diff(routes.offsets)
-    for rows in np.array_split(np.argsort(counts), len(routes) // size):
-        links, batch = batches_of(snapshot.network, snapshot.traffic.calendar, inputs.take(rows))
+    network, traffic = snapshot.network, snapshot.traffic
+    for rows in np.array_split(np.argsort(np.diff(routes.offsets)), len(routes) // size):
+        part = routes.take(rows)
+        shape, week_slots = shape_of(part, network), traffic.calendar.week_slots(part.depart)
+        inputs = traffic.inputs(snapshot.release.profile, part, shape)
+        links = LinkBatch.of(network, part.links, inputs.of_links, week_slots.repeat(np.diff(part.offsets)))
+        batch = RouteBatch.of(network, part, shape, inputs.of_routes, week_slots)
         answers.append(snapshot.release.model(*pad(links, batch)).numpy())
     return snapshot.calibration.seconds(np.concatenate(answers))
 

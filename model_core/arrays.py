@@ -68,6 +68,20 @@ def line_aligned(count: int, dtype: np.dtype[Any]) -> Array:
     return np.frombuffer(room, dtype, count, -room.ctypes.data % 64)
 
 
+@kernel
+def positions(keys: Ints, wanted: Ints) -> Ints:
+    """Where each is in the sorted `keys`, or 0. Unlike `searchsorted`, this bisection has no branch to mispredict."""
+    found, span = np.zeros(len(wanted), np.int64), len(keys)
+    while span > 1:
+        half = span // 2
+        for i in range(len(wanted)):
+            found[i] += half * (keys[np.uint64(found[i] + half)] <= wanted[i])
+        span -= half
+    for i in range(len(wanted)):
+        found[i] *= keys[found[i]] == wanted[i]
+    return found
+
+
 def release_memory() -> None:
     """glibc keeps the room of freed arrays, which after a large job can be a gigabyte."""
     if sys.platform == "linux":

@@ -1,7 +1,7 @@
 """All that answers a query at one moment, and the payloads that carry it from the learner to a worker."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, replace
 from functools import lru_cache
@@ -103,19 +103,20 @@ class Snapshot:
         )
 
     @torch.inference_mode()
-    def warmed(self, now: float) -> "Snapshot":
-        """With every link encoded for the slot of `now`."""
+    def warmed(self, now: float, turn: Callable[[], int] = lambda: LINKS_AT_ONCE) -> "Snapshot":
+        """With every link encoded for the slot of `now`. `turn` may wait, and then says how many to encode next."""
         start = max(now // SLOT_S * SLOT_S, self.clock)
         if self.table and self.table.start == start:
             return self
-        week_slot, table = self.traffic.calendar.week_slots(np.array([float(start)])), None
-        for first in range(0, len(self.network), LINKS_AT_ONCE):
-            links = np.arange(first, min(first + LINKS_AT_ONCE, len(self.network)), dtype=np.int32)
+        week_slot, table, done = self.traffic.calendar.week_slots(np.array([float(start)])), None, 0
+        while done < len(self.network):
+            links = np.arange(done, min(done + turn(), len(self.network)), dtype=np.int32)
             times, week_slots = np.full(len(links), float(start)), week_slot.repeat(len(links))
             inputs = self.traffic.link_inputs(self.release.profile, links, times, week_slots)
             rows = self.release.model.encode(LinkBatch.of(self.network, links, inputs, week_slots))
             table = large_zeros(len(self.network), rows.shape[1]) if table is None else table
-            table[first : first + len(links)] = rows
+            table[done : done + len(links)] = rows
+            done += len(links)
         assert table is not None
         return replace(self, table=LinkTable(start, table))
 

@@ -4,7 +4,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, overload
@@ -15,10 +15,12 @@ import pyarrow as pa
 from model_core.arrays import Floats, kernel
 from model_core.errors import DsetaError
 from model_core.messages import Update
+from model_core.models.base import LINKS_AT_ONCE
 from model_core.queries import QueryError, parse_queries
 from model_core.records import SLOT_S
 from model_core.snapshot import Snapshot
 from serving.answers import Answer, Fault, Refusal
+from serving.pacing import Pacer
 from serving.vetting import vet, vetting
 
 Query = Mapping[str, Any]
@@ -55,11 +57,11 @@ class Served:
     def is_warm(self) -> bool:
         return self.now() + WARM_AHEAD_S < self.warm_until
 
-    def warmed(self) -> "Served":
+    def warmed(self, turn: Callable[[], int] = lambda: LINKS_AT_ONCE) -> "Served":
         """With the link table of this slot, and of the next if that is about to begin."""
         now = self.now()
-        snapshot, last = self._at(now).warmed(now), (now + WARM_AHEAD_S) // SLOT_S * SLOT_S
-        return Served(snapshot, self.published_at, last + SLOT_S, snapshot.warmed(last) if last > now else None)
+        snapshot, last = self._at(now).warmed(now, turn), (now + WARM_AHEAD_S) // SLOT_S * SLOT_S
+        return Served(snapshot, self.published_at, last + SLOT_S, snapshot.warmed(last, turn) if last > now else None)
 
     def rehearse(self) -> None:
         """The first query would otherwise wait for the index of link ids and for kernels to load."""
@@ -122,6 +124,7 @@ class Predictor:
     def __init__(self) -> None:
         self._served: Served | None = None
         self._switching = threading.Lock()
+        self._pacer = Pacer()
 
     @property
     def ready(self) -> bool:
@@ -166,6 +169,7 @@ class Predictor:
         served = self._served
         if served is None:
             raise NotReadyError("no model has arrived yet")
+        self._pacer.note_request()
         if not served.is_warm() and self._switching.acquire(blocking=False):
             threading.Thread(target=self._warm_again, name="dseta-warm", daemon=False).start()
         return served
@@ -173,7 +177,7 @@ class Predictor:
     def _warm_again(self) -> None:
         try:
             if self._served:
-                self._install(self._served.warmed())
+                self._install(self._served.warmed(self._pacer.turns()))
         finally:
             self._switching.release()
 
@@ -190,7 +194,7 @@ class Predictor:
         """Warms it, which is slow, and then serves it."""
         with self._switching:
             with vetting(f"the model {served.snapshot.version}"):
-                served = served.warmed()
+                served = served.warmed(self._pacer.turns())
                 served.rehearse()
             self._install(served)
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from model_core.arrays import Floats
 from model_core.calendar import Calendar
 from model_core.models.batch import LinkBatch, RouteBatch, batches_of
-from model_core.models.operators import look_up, run_sums
+from model_core.models.operators import bag_sums, run_sums
 from model_core.roads.network import Network
 from model_core.traffic.inputs import Inputs
 
@@ -78,9 +78,4 @@ def sum_along(table: Tensor, rows: Tensor | None, routes: RouteBatch) -> Tensor:
     """[routes, width]: each route's rows of the table added up, by the share of each link that it drives."""
     if rows is None:
         return run_sums(table, routes.share, routes.offsets)
-    if torch.is_grad_enabled():
-        return run_sums(look_up(table, rows), routes.share, routes.offsets)
-    # The checks in `functional.embedding_bag` take as long as summing a route.
-    return torch.embedding_bag(table, rows, routes.offsets, per_sample_weights=routes.share, include_last_offset=True)[
-        0
-    ]
+    return bag_sums(table, rows, routes.share, routes.offsets)

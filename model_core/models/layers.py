@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model_core.arrays import Ints
+from model_core.arrays import Ints, positions
 from model_core.models.operators import look_up
 
 
@@ -57,8 +57,7 @@ class Vocabulary(Table):
         self.keys: Ints = np.zeros(1, np.int64)
 
     def rows(self, keys: Ints) -> Tensor:
-        at = self.keys.searchsorted(keys, "right") - 1
-        return torch.as_tensor(at * (self.keys[at] == keys), device=self.weight.device)
+        return torch.as_tensor(positions(self.keys, keys.ravel()).reshape(keys.shape), device=self.weight.device)
 
     def admit(self, keys: Ints) -> None:
         old, self.keys = self.keys, np.union1d(self.keys, keys)

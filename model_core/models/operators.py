@@ -24,7 +24,8 @@ def has_kernel(tensor: Tensor) -> bool:
 def perceptron(fixed: Tensor, learned: Tensor, first: Tensor, second: Tensor) -> Tensor:
     """[outputs, rows]: two layers around a ReLU, on both inputs side by side. A layer's last row is its bias.
 
-    `fixed` gets no gradient.
+    `fixed` gets no gradient. The hidden layer's width is a multiple of `LANES`.
+    `learned` and the output are at most `LANES` wide.
     """
     if has_kernel(fixed):
         return cast(Tensor, _Perceptron.apply(fixed, learned, first, second))
@@ -44,6 +45,14 @@ def look_up(table: Tensor, rows: Tensor) -> Tensor:
     if has_kernel(table) and rows.dim() == 1:
         return cast(Tensor, _LookUp.apply(table, rows))
     return torch.embedding(table, rows, sparse=True)
+
+
+def bag_sums(table: Tensor, rows: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
+    """`run_sums` of the table's `rows`."""
+    if torch.is_grad_enabled() or not has_kernel(table):
+        return run_sums(look_up(table, rows), weights, offsets)
+    bags = rows.numpy(), weights.numpy(), offsets.numpy()
+    return torch.from_numpy(_bag_sums(table.detach().numpy(), *bags, _columns(table)))
 
 
 def adagrad(table: Tensor, squares: Tensor, rows: Tensor, slopes: Tensor, step: float) -> None:
@@ -190,6 +199,18 @@ def _look_up(table: Floats, rows: Ints, columns: Columns) -> Floats:
         for column in range(len(columns)):
             found[at, column] = table[np.uint64(rows[at]), column]
     return found
+
+
+@vectorised
+def _bag_sums(table: Floats, rows: Ints, weights: Floats, offsets: Ints, columns: Columns) -> Floats:
+    sums = np.zeros((len(offsets) - 1, len(columns)), np.float32)
+    for run in range(len(sums)):
+        for at in range(offsets[run], offsets[run + 1]):
+            fetch_ahead(table, rows, at)
+            row, weight = np.uint64(rows[np.uint64(at)]), weights[np.uint64(at)]
+            for column in range(len(columns)):
+                sums[run, column] += weight * table[row, column]
+    return sums
 
 
 @vectorised

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from model_core.arrays import Array, Floats, Ints, kernel
+from model_core.arrays import Array, Floats, Ints, kernel, positions
 from model_core.calendar import WEEK_SLOTS
 from model_core.records import Routes
 from model_core.roads.network import Network
@@ -95,11 +95,11 @@ def _of_routes(
     knots: Floats,
 ) -> Floats:
     found = np.zeros((len(labels), 2), np.float32)
-    for route, row in enumerate(found):
+    for route, driver in enumerate(positions(drivers, labels[:, 0])):
+        row = found[route]
         row[0] = ends_s[links[offsets[route]], 0] + ends_s[links[offsets[route + 1] - 1], 1]
         for turn, seconds in enumerate(turn_s):
             row[0] += seconds * measures[route, turn]
-        driver = np.searchsorted(drivers, labels[route, 0], "right") - 1
         if drivers[driver] == labels[route, 0]:
             for knot, habit in enumerate(habits[driver]):
                 row[1] += habit * knots[week_slots[route], knot]

@@ -16,7 +16,7 @@ from model_core.training.history import trip_count
 
 Stage = Literal["initial", "hourly", "nightly"]
 
-# A model is trained afresh each time the stored trips double, until it has been trained on this many.
+# A model is trained afresh each time the stored trips double, until it has been trained on more than this many.
 GROWN_TRIPS = 50_000
 
 

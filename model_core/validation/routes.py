@@ -69,11 +69,14 @@ def route_faults(links: Ints, offsets: Ints, numbers: Floats, length_m: Floats) 
     codes = np.zeros(len(offsets) - 1, np.int8)
     for i in range(len(codes)):
         route = links[offsets[i] : offsets[i + 1]]
+        known = 0
+        for at in range(len(route)):
+            known += route[at] != 0
         if len(route) == 0:
             codes[i] = 1
         elif len(route) > MAX_ROUTE_LINKS:
             codes[i] = 2
-        elif 2 * np.count_nonzero(route) < len(route):
+        elif 2 * known < len(route):
             codes[i] = 3
         elif route[0] and numbers[i, START] > length_m[route[0]] * OFFSET_SLACK + OFFSET_SLACK_M:
             codes[i] = 4

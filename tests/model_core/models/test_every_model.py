@@ -57,6 +57,11 @@ def test_the_cached_path_agrees_with_the_direct_one(snapshot, routes):
     assert snapshot.warmed(snapshot.clock).predict(routes) == pytest.approx(snapshot.predict(routes), rel=1e-4)
 
 
+def test_a_table_does_not_depend_on_the_turns_that_it_was_encoded_in(snapshot):
+    whole, in_turns = snapshot.warmed(snapshot.clock), snapshot.warmed(snapshot.clock, lambda: 37)
+    torch.testing.assert_close(in_turns.table.rows, whole.table.rows)
+
+
 def test_an_answer_does_not_depend_on_the_rest_of_the_batch(snapshot, routes):
     alone = [snapshot.predict(routes.take(np.array([row])))[0] for row in range(5)]
     assert snapshot.predict(routes)[:5] == pytest.approx(np.array(alone), rel=1e-4)

@@ -48,6 +48,18 @@ def test_sums_of_runs(agree, count):
 
 
 @sizes
+@pytest.mark.parametrize("width", [1, 8])
+def test_sums_of_bags(agree, count, width):
+    @torch.no_grad()
+    def run(random):
+        table, rows = torch.randn(50, width, generator=random), torch.randint(50, [3 * count], generator=random)
+        weights, offsets = torch.rand(3 * count, generator=random), torch.arange(0, 3 * count + 1, 3)
+        return operators.bag_sums(table, rows, weights, offsets)
+
+    agree(run)
+
+
+@sizes
 @pytest.mark.parametrize("width", [1, 4])
 def test_a_table_is_read_and_moved_by_rows_that_repeat(agree, count, width):
     def run(random):

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model_core.traffic.journal import Journal, entries_of
+from model_core.traffic.journal import WALKERS, Journal, entries_of
 
 FADING = np.array([[1, 1], [0.5, 0.8], [0.1, 0.3]], np.float32)
 OBSERVATIONS = st.lists(
@@ -29,6 +29,17 @@ def test_a_read_sums_just_what_was_known_at_its_time(observations, key, time, pi
             expected += np.outer(FADING[age], [value, 1])
     found = journal.read(np.array([key], np.int32), np.array([float(time)]), FADING)
     assert found[0] == pytest.approx(expected.ravel(), abs=1e-4)
+
+
+def test_many_keys_read_at_once_give_what_each_gives_alone():
+    random = np.random.default_rng(0)
+    journal = Journal.empty(40).extended(entries(random.integers([0, 100, 0, -5], [30, 110, 12, 5], (500, 4))), 0)
+    repeats = random.integers(1, 4, 3 * WALKERS)
+    keys = random.integers(40, size=len(repeats), dtype=np.int32).repeat(repeats)
+    times = random.uniform(30_000, 35_000, len(repeats)).repeat(repeats) + random.choice([0, 0, 90], len(keys))
+    alone = [journal.read(keys[at : at + 1], times[at : at + 1], FADING)[0] for at in range(len(keys))]
+    assert np.array_equal(journal.read(keys, times, FADING), alone)
+    assert np.count_nonzero(alone) > len(keys)
 
 
 def test_a_journal_is_unchanged_by_those_that_grow_from_it():

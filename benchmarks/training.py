@@ -1,0 +1,112 @@
+"""Training against padded batches with dense Adam, and `dseta train` in one process and in two.
+
+python -m benchmarks.training [LINKS...]
+"""
+
+import os
+import sys
+import time
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import torch
+
+from benchmarks.cities import CACHE, SIZES, served_city
+from benchmarks.library import best_s, pad
+from model_core.calendar import HOUR_S
+from model_core.models.layers import Table
+from model_core.models.weights import clone
+from model_core.records import Routes
+from model_core.roads.route_shape import shape_of
+from model_core.settings import LearningSettings
+from model_core.snapshot import Snapshot, encode_network
+from model_core.traffic.inputs import link_time_sum
+from model_core.training.course import Course
+from model_core.training.descent import descend, loss_of
+from model_core.training.history import Segment
+from replay_store.store import Store
+from streams.files.readers import read_events
+from streams.trainer import delegate
+
+BATCHES = 128, 256, 512, 1024  # the last is a large city's
+TIMED_TRIPS = 16_384
+HOURS = {75_000: 1}  # how often a night holds the city's trips, where that is not 40
+TORCHRUN = "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"
+
+
+def stored_trips(links, snapshot):
+    trips = read_events(snapshot.network, snapshot.zone, CACHE / f"served-{links}" / "trips.parquet").trips
+    inputs = snapshot.inputs(routes := Routes.of(trips))
+    link_sum_s = link_time_sum(snapshot.network, inputs, shape_of(routes, snapshot.network).share)
+    return trips.with_columns(inputs.columns(), link_sum_s=link_sum_s)
+
+
+def ours(model):
+    return lambda lessons: descend(model, model, lessons, TIMED_TRIPS, 1)
+
+
+def padded(model):
+    """The same model on torch's own operators, with dense gradients and one fused Adam for all the weights."""
+    adam = torch.optim.Adam(model.train().parameters(), fused=True)
+    dense = {table.weight: torch.zeros_like(table.weight) for table in model.modules() if isinstance(table, Table)}
+
+    @patch("model_core.models.operators.has_kernel", lambda _: False)
+    def train(lessons):
+        for lesson in lessons:
+            links, routes = pad(lesson.links, lesson.routes)
+            loss_of(model, replace(lesson, links=links, routes=routes), None, 0).backward()
+            for weight, gradient in dense.items():
+                weight.grad = gradient.zero_().add_(weight.grad)
+            adam.step()
+            adam.zero_grad()
+
+    return train
+
+
+def compare(course, trips, model):
+    def timed(train, size):
+        train(islice(course.lessons(trips, size, course.random()), TIMED_TRIPS // size))
+
+    runs = {(way, size): partial(timed, way(clone(model)), size) for way in (ours, padded) for size in BATCHES}
+    rates = {name: TIMED_TRIPS / seconds for name, seconds in best_s(runs, rounds=3).items()}
+    for size in BATCHES:
+        own, theirs = rates[ours, size], rates[padded, size]
+        print(f"  batches of {size}: {own:,.0f} trips a second; padded {theirs:,.0f}, {own / theirs:.1f}x")
+    own, theirs = (max(rates[way, size] for size in BATCHES) for way in (ours, padded))
+    print(f"  each at its best: {own / theirs:.1f}x", flush=True)
+
+
+def nights(course, store, trips, model, hours):
+    """From the learner's order to the model's return, start-up and teacher included."""
+    with store.batch() as batch:
+        batch.put(store.blobs, "network", encode_network(course.network))
+    for hour in range(hours):
+        end = int(course.time) - (24 + hour) * HOUR_S
+        with store.batch() as batch:
+            store.add(batch, Segment(end, course.calendar.day(end), len(trips)), trips)
+    for name, launcher in {"one process": (), "two": (*TORCHRUN, "--local-addr=127.0.0.1")}.items():
+        settings = LearningSettings(trainer=[sys.executable, *launcher, "-m", "dseta", "train"])
+        began = time.perf_counter()
+        delegate(store, replace(course, segments=sorted(store.segments()), settings=settings), model)
+        print(f"  dseta train, {hours * len(trips):,} trips, {name}: {time.perf_counter() - began:.1f} s", flush=True)
+
+
+def main():
+    torch.set_num_threads(1)
+    os.environ |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    for links in map(int, sys.argv[1:] or SIZES):
+        print(f"{links:,} links")
+        snapshot = Snapshot.of(served_city(links).updates[0])
+        trips, model = stored_trips(links, snapshot), snapshot.release.model
+        with TemporaryDirectory() as scratch, Store(Path(scratch)) as store:
+            course = Course(snapshot.network, snapshot.traffic.calendar, store, [], snapshot.clock, LearningSettings())
+            compare(course, trips, model)
+            nights(course, store, trips, model, HOURS.get(links, 40))
+
+
+if __name__ == "__main__":
+    main()
