@@ -28,16 +28,15 @@ def replay(
     from dseta.settings import load_settings
     from streams.files.feeds import file_feeds
     from streams.recordings import replay as replaying
+    from streams.recordings.archive import Archive, feeds_of
 
     settings = load_settings(config, brokers=brokers, city=city, timezone=timezone)
     cluster = settings.cluster
     if speed is not None and not speed > 0:
         raise InputError("--speed must be above 0")
     if recording and not trips and not traffic:
-        from streams.recordings.recording import Recording
-
-        recorded = Recording.load(recording)
-        zone, feeds = recorded.served.zone, {kind: recorded.feed(kind) for kind in recorded.messages}
+        with Archive.opened(recording) as archive:
+            zone, feeds = archive.zone, feeds_of(archive.messages)
     elif trips and not recording:
         zone = settings.timezone or ZoneInfo("UTC")
         feeds = file_feeds(trips, traffic, zone, settings.layout, settings.stream.traffic_lag_s)

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import shapely
 
-from model_core.arrays import Array, nest
+from model_core.arrays import Array, Flags, Floats, Ints, flatten, nest
 from model_core.errors import InputError
 from model_core.roads.network import LINKS, Network
 from model_core.validation.checks import Checks, require_columns
@@ -21,6 +22,9 @@ NOT_A_LINE = "must be a WKT line, like LINESTRING (-8.61 41.14, -8.62 41.15)"
 NOT_DEGREES = "must be in degrees, longitude then latitude"
 SUMMARY = "names a spreadsheet's summary and not a link; delete the row"
 
+_POINT = r"-?[0-9]+(\.[0-9]+)? -?[0-9]+(\.[0-9]+)?"
+_PLAIN_LINE = rf"^LINESTRING ?\({_POINT}(, ?{_POINT})+\)$"
+_WKB_HEADER = np.dtype([("little_endian", "u1"), ("type", "<u4"), ("points", "<u4")])
 _SUMMARY = r"(?i)^((grand |sub-?)?totals?|sum|average|mean):?$"
 
 
@@ -83,6 +87,8 @@ def _check_geometry(checks: Checks) -> pl.Series:
     if "geometry" not in checks:
         return checks.nulls(pl.Binary())
     column = checks.raw["geometry"]
+    if column.dtype == pl.String and column.str.contains(_PLAIN_LINE).all(ignore_nulls=False):
+        return _plain_lines(checks, column)
     lines: Array = np.full(len(column), None)
     with np.errstate(invalid="ignore"):
         if is_text(column):
@@ -95,6 +101,22 @@ def _check_geometry(checks: Checks) -> pl.Series:
     is_line = (shapely.get_type_id(lines) == shapely.GeometryType.LINESTRING) & ~shapely.is_empty(lines)
     points = shapely.get_coordinates(lines)
     offsets = np.concatenate([[0], np.cumsum(shapely.get_num_coordinates(lines))])
-    outside = rows_with(~(abs(points) <= (180, 90)).all(axis=1), offsets)
-    checks.refuse("geometry", {NOT_A_LINE: present(column) & ~is_line, NOT_DEGREES: outside})
+    checks.refuse("geometry", {NOT_A_LINE: present(column) & ~is_line, NOT_DEGREES: _outside(points, offsets)})
     return pl.Series(shapely.to_wkb(lines, output_dimension=2).tolist(), dtype=pl.Binary)
+
+
+def _plain_lines(checks: Checks, texts: pl.Series) -> pl.Series:
+    """The WKB that shapely would give. Its object for each link would take most of the time of reading a map."""
+    words = texts.str.strip_chars("LINESTRING ()").str.replace_many([", ", ","], [" "], leftmost=True).str.split(" ")
+    numbers, offsets = flatten(words.cast(pl.List(pl.Float64)))
+    offsets //= 2
+    checks.refuse("geometry", {NOT_DEGREES: _outside(numbers.reshape(-1, 2), offsets)})
+    headers = np.ones(len(texts), _WKB_HEADER)
+    headers["type"], headers["points"] = 2, np.diff(offsets)
+    data = np.insert(numbers.view(np.uint8), (16 * offsets[:-1]).repeat(headers.itemsize), headers.view(np.uint8))
+    starts = 16 * offsets + headers.itemsize * np.arange(len(offsets))
+    return pl.Series(pa.Array.from_buffers(pa.large_binary(), len(texts), [None, *map(pa.py_buffer, (starts, data))]))
+
+
+def _outside(points: Floats, offsets: Ints) -> Flags:
+    return rows_with(~(abs(points) <= (180, 90)).ravel(), 2 * offsets)

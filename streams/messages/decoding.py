@@ -29,7 +29,7 @@ REGISTRY_HEADER_BYTES = 5  # a zero byte and a schema's id
 MAX_RECORDS = 100_000  # in one message
 MAX_RECORD_BYTES = 2**22
 MAX_FAULTS = 10_000  # in a batch; past this, those of one message with one cause are counted and not listed
-PART_MESSAGES = 2000
+PART_MESSAGES, PART_BYTES = 2000, 2**20
 MAX_SHARED_CHARS = 64  # of a value that is repeated for each reading of a slot
 
 EMPTY = "is empty"
@@ -191,7 +191,9 @@ class RecordFormat:
 
     def parts(self, values: Sequence[bytes | None]) -> Iterator[Records]:
         """At least one."""
-        return (self.parse(values[at : at + PART_MESSAGES], at) for at in range(0, len(values) or 1, PART_MESSAGES))
+        size = sum(map(len, filter(None, values)))
+        step = min(PART_MESSAGES, len(values) * PART_BYTES // (size + 1) + 1)
+        return (self.parse(values[at : at + step], at) for at in range(0, len(values) or 1, step))
 
     def parse(self, values: Sequence[bytes | None], first: int = 0) -> Records:
         """`first` is the position of the first value in its batch."""

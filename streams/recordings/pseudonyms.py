@@ -22,7 +22,8 @@ from model_core.traffic.live import HINDSIGHT_S, Traffic
 from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
 from model_core.validation.raw import JSON_ERRORS, value_at
 from streams.messages.decoding import Kind, split_records
-from streams.recordings.recording import KINDS, Recording
+from streams.recordings.archive import KINDS, slices
+from streams.recordings.recording import Recording
 
 _RENAMED = {"driver_id": "driver", "trip_id": "trip"}  # a trip's id is often made from its driver's
 _NUMBERS_OR_TIME = re.compile(r"[-\d\s.,\[\]]*|\d{4}-\d\d-\d\d[T ][-+\d.:Z]*")
@@ -49,7 +50,7 @@ class _Scrubber:
         decode, values = getattr(self._recording.decoder(), kind), []
         own = getattr(self._recording.layout, kind)
         paths = {field: own.get(field, field) for field in (TRIP_FIELDS if kind == "trips" else TRAFFIC_FIELDS)}
-        for part in self._recording.slices(kind):
+        for part in slices(self._recording.messages[kind]):
             originals = part["value"].to_list()
             faults: list[dict[int | None, str]] = [{} for _ in originals]
             for fault in decode(originals).faults:  # under None if it may concern any record of its message

@@ -35,7 +35,8 @@ from streams.files.feeds import Feed
 from streams.kafka.survey import Extent, Surveyor
 from streams.messages.avro import Registry
 from streams.messages.decoding import Decoder, Kind
-from streams.recordings.recording import KINDS, MESSAGES, Recording
+from streams.recordings.archive import KINDS, MESSAGES, slices
+from streams.recordings.recording import Recording
 
 log = logging.getLogger(__name__)
 
@@ -163,7 +164,7 @@ def _read(consumer: Consumer, registry: Registry, topic: str, extent: Extent, st
                 (None, value and bytes(value), extent.number, message.offset(), message.timestamp()[1] / 1000)
                 for message, value in zip(messages, values, strict=True)
             ]
-            yield pl.DataFrame(rows, MESSAGES, orient="row")
+            yield from slices(pl.DataFrame(rows, MESSAGES, orient="row"))  # a message may hold a whole slot
 
 
 def _timed(batches: Iterator[pl.DataFrame], decoder: Decoder, kind: Kind) -> Iterator[pl.DataFrame]:

@@ -3,23 +3,25 @@
 import logging
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from model_core.errors import DsetaError, InputError
 from model_core.settings import LearningSettings
-from model_core.snapshot import decode_network
 from replay_store import inbox
 from replay_store.store import Store, StoreInUseError, require_store
-from streams.engine import Engine
+
+if TYPE_CHECKING:
+    from streams.engine import Engine
 
 log = logging.getLogger(__name__)
 
 
-def answer_commands(engine: Engine) -> None:
+def answer_commands(engine: "Engine") -> None:
     inbox.answer(engine.store.path, partial(_carry_out, engine))
 
 
-def _carry_out(engine: Engine, command: inbox.Command, folder: Path) -> str:
+def _carry_out(engine: "Engine", command: inbox.Command, folder: Path) -> str:
     if isinstance(command, inbox.Checkpoint):
         try:
             engine.store.checkpoint(folder)
@@ -43,6 +45,10 @@ def hold(path: Path, version: str | None) -> bool:
         with inbox.asked(path, inbox.Hold(version)):
             return True
     with store:
+        # Only now, since torch takes seconds and a rollback of a running learner is urgent.
+        from model_core.snapshot import decode_network
+        from streams.engine import Engine
+
         network, state = store.blobs.get("network"), store.state.get("engine")
         if not network or not state:
             raise InputError(f"{path}: no learner has used this store yet")

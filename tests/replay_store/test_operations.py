@@ -16,6 +16,7 @@ from replay_store.check import check
 from replay_store.store import Store
 from streams.service.control import answer_commands
 from tests.support.engines import between, letters, open_engine, trained_store
+from tests.support.processes import imported_by
 from tests.support.updates import tiny_city
 
 START, MORNING = TINY.time_of(2), TINY.time_of(2, 9)
@@ -132,6 +133,12 @@ def test_a_rollback_holds_until_it_is_lifted(path, learner):
     with open_engine(path) as (engine, _):
         engine.run_until(MORNING + 7200)
         assert engine.snapshot().version.startswith("hourly")
+
+
+def test_beside_a_running_learner_no_command_waits_for_torch(path):
+    with running(path):
+        assert "torch" not in imported_by("store check", store=path)
+        assert "torch" not in imported_by("models rollback --lift", store=path)
 
 
 def test_a_command_that_was_killed_is_not_carried_out_and_leaves_nothing(path):

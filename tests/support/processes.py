@@ -1,6 +1,7 @@
 """dseta commands as real processes. They are forked from a server that has done the slow imports, once."""
 
 import os
+import subprocess
 import sys
 import time
 from contextlib import contextmanager
@@ -58,6 +59,13 @@ def finished(name, **flags):
     """The exit status and the output of a command."""
     with TemporaryDirectory() as folder:
         return Process(name, log := Path(folder, "log"), **flags).wait(None), log.read_text()
+
+
+def imported_by(name, **flags):
+    """The modules that a command imports. It must succeed."""
+    environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = subprocess.run(command(name, **flags), env=environment, capture_output=True, text=True, check=True)
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
 class Server:

@@ -11,8 +11,8 @@ import polars as pl
 from dseta.simulator import TINY
 from model_core.layout import STANDARD
 from streams.files.feeds import file_feeds
+from streams.recordings.archive import MESSAGES
 from streams.recordings.recorder import record_feeds, served_at
-from streams.recordings.recording import MESSAGES
 from tests.support.updates import ZONE, sample_updates, tiny_city
 
 

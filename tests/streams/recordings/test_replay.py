@@ -15,6 +15,8 @@ from streams.files.feeds import traffic_messages, trip_messages
 from streams.files.readers import read_events, read_network
 from streams.messages.decoding import Decoder
 from streams.recordings.replay import replay
+from tests.support.processes import imported_by
+from tests.support.recordings import tiny_recording
 from tests.support.streams import read_topic
 
 SCENARIO = Scenario(links=100, days=1, trips_per_day=200, route_links=5)
@@ -111,3 +113,10 @@ def test_a_paced_replay_keeps_the_gaps_but_does_not_wait_for_a_stray(brokers, ci
     times = 1.7e9 + np.array([0, 60, 180, 240, 300, 2e9])
     replay(Cluster(brokers, city), {"trips": iter([(times, [b"{}"] * 6)])}, Progress(disable=True), speed=60)
     assert waits == [1, 3, 3, 4, 5]
+
+
+def test_a_recording_is_replayed_without_torch(brokers, city, tmp_path):
+    tiny_recording().save(path := tmp_path / "a.dseta")
+    modules = imported_by("replay", recording=path, brokers=brokers, city=city)
+    assert ("polars" in modules, "torch" in modules) == (True, False)
+    assert len(read_topic(Cluster(brokers, city), "trips")) == len(tiny_recording().messages["trips"])

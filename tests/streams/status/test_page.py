@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from dseta.live_demo import play
 from serving.settings import HttpSettings
 from streams.messages.decoding import Decoder
+from streams.recordings.archive import feeds_of
 from streams.service.process import learn_from_http
 from streams.settings import StreamSettings
 from tests.support.browser import browser_page
@@ -53,7 +54,7 @@ def test_the_page_follows_the_learner_and_needs_nothing_else(page, tmp_path, mon
     async def feed(source):
         while not go:
             await asyncio.sleep(0.01)
-        await play({kind: recording.feed(kind) for kind in recording.messages}, recording.start, source)
+        await play(feeds_of(recording.messages), recording.start, source)
 
     page.on("request", lambda request: asked.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))
