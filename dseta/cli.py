@@ -8,7 +8,6 @@ from importlib import import_module
 import typer
 
 from dseta import commands
-from dseta.logs import LogSettings, logging_json, set_up_logging
 from model_core.errors import DsetaError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -19,6 +18,8 @@ for module in pkgutil.iter_modules(commands.__path__):
 @app.callback()
 def start() -> None:
     """A travel-time service that keeps learning."""
+    from dseta.logs import LogSettings, set_up_logging  # pydantic would nearly double the time of --help
+
     set_up_logging(LogSettings())
 
 
@@ -26,6 +27,8 @@ def main() -> None:
     try:
         app()
     except (DsetaError, OSError) as error:
+        from dseta.logs import logging_json
+
         message = str(error)
         if isinstance(error, OSError) and error.filename:
             message = f"cannot use {error.filename}: {error.strerror}"
