@@ -83,7 +83,8 @@ def positions(keys: Ints, wanted: Ints) -> Ints:
 
 
 def release_memory() -> None:
-    """glibc keeps the room of freed arrays, which after a large job can be a gigabyte."""
+    """Allocators keep the room of freed arrays, which after a large job can be a gigabyte."""
+    pa.default_memory_pool().release_unused()
     if sys.platform == "linux":
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -61,7 +61,7 @@ class Journal:
             raise IndexError("an entry's key is outside the journal")
         if log.used != self.size or size > len(log.entries):
             kept = self.since(forget_before)
-            roomy = Journal.empty(len(log.latest), (len(kept) + len(entries)) * 3 // 2 + 1024)
+            roomy = Journal.empty(len(log.latest), (len(kept) + len(entries)) * 5 // 4 + 1024)
             return roomy.extended(kept, forget_before).extended(entries, forget_before)
         log.used = size
         _chain(log.entries, log.previous, log.latest, self.size, entries)

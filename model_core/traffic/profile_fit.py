@@ -72,7 +72,7 @@ def fit_trips(profile: Profile, network: Network, calendar: Calendar, routes: Ro
     def by_link(values: Floats) -> sparse.csr_array:
         return sparse.csr_array((values, routes.links, routes.offsets.astype(np.int32)), (len(routes), len(network)))
 
-    where, each, road = places(network), np.arange(len(network)), network.road_class
+    where, each, road = places(network), np.arange(len(network), dtype=np.int32), network.road_class
     area_road, district_road = where.area * 16 + road, where.district * 16 + road
     # A feed has already said most of how each link changes through the day.
     doubt = 0.5 if profile.feed.any() else 1.0

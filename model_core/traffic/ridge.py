@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import optimize, sparse
 
-from model_core.arrays import Floats, Ints, release_memory
+from model_core.arrays import Flags, Floats, Ints, release_memory
 
 NOISE = 0.17  # of the logarithm of a duration
 ITERATIONS = 45
@@ -22,7 +22,7 @@ class Term:
 
     seconds: sparse.csr_array  # [trips, cells]: a cell is an item at a knot, if some trip met it then
     sharing: sparse.csr_array  # [cells, effects]
-    groups: list[tuple[Ints, Ints, float]]  # each item's group; [groups, 1 or knots] their effects, or -1; the spread
+    groupings: list[tuple[Grouping, Flags]]  # with [groups, 1 or knots]: which have an effect
     knots: int
 
     @classmethod
@@ -38,27 +38,28 @@ class Term:
         if knots is not None:
             seconds = _spread_over_knots(seconds, knots)
         met, column = _compact(seconds.indices, items * count)
-        knot, item = np.divmod(np.flatnonzero(met >= 0), items)
+        knot, item = np.divmod(np.flatnonzero(met), items)
 
-        groups, columns, total = [], [], 0
-        for width, (labels, spread) in [*((1, each) for each in always), *((count, each) for each in at_each_knot)]:
-            numbers, group = _compact(labels, labels.max() + 1)
-            effects, found = _compact(group[item] * width + knot % width, (numbers.max() + 1) * width)
-            groups.append((group, np.where(effects < 0, -1, effects + total).reshape(-1, width), spread))
-            columns.append(found + total)
-            total += effects.max() + 1
-        spreads = np.tile(np.array([spread for *_, spread in groups], np.float32), len(item))
-        starts = np.arange(len(item) + 1, dtype=np.int32) * len(groups)  # or scipy widens every index
-        sharing = sparse.csr_array((spreads, np.column_stack(columns).ravel(), starts), (len(item), total))
+        groupings, columns, total = [], np.empty((len(item), len(always) + len(at_each_knot)), np.int32), 0
+        for at, (labels, spread) in enumerate([*always, *at_each_knot]):
+            width, group = 1 if at < len(always) else count, _groups(labels)
+            met, found = _compact(group[item] * width + knot % width, (group.max() + 1) * width)
+            groupings.append(((labels, spread), met.reshape(-1, width)))
+            columns[:, at], total = found + total, total + np.count_nonzero(met)
+        spreads = np.tile(np.array([spread for (_, spread), _ in groupings], np.float32), len(item))
+        starts = np.arange(len(item) + 1, dtype=np.int32) * len(groupings)  # or scipy widens every index
+        sharing = sparse.csr_array((spreads, columns.ravel(), starts), (len(item), total))
         by_cell = sparse.csr_array((seconds.data, column, seconds.indptr), (seconds.shape[0], len(item)))
-        return cls(by_cell, sharing, groups, count)
+        return cls(by_cell, sharing, groupings, count)
 
     def logarithms(self, effects: Floats) -> Floats:
         """[items, knots], of the items that no trip met too."""
-        padded = np.append(effects, 0).astype(np.float32)
-        found = np.zeros((len(self.groups[0][0]), self.knots), np.float32)
-        for group, columns, spread in self.groups:
-            found += (spread * padded[columns])[group]
+        (labels, _), _ = self.groupings[0]
+        found = np.zeros((len(labels), self.knots), np.float32)
+        for (labels, spread), met in self.groupings:
+            of_groups = np.zeros(met.shape, np.float32)
+            of_groups[met], effects = np.split(effects, [np.count_nonzero(met)])
+            found += (spread * of_groups)[_groups(labels)]
         return found
 
 
@@ -115,10 +116,12 @@ def _spread_over_knots(seconds: sparse.csr_array, knots: Floats) -> sparse.csr_a
     return sparse.csr_array((parts.data * np.repeat(knots[trip, knot], counts), columns, offsets))
 
 
-def _compact(labels: Ints, size: int) -> tuple[Ints, Ints]:
-    """Numbers for the labels that occur, in a table of `size` with -1 for the others; and each label's number."""
-    numbers = np.full(size, -1, np.int32)
-    numbers[labels] = 0
-    occurring = numbers == 0
-    numbers[occurring] = np.arange(occurring.sum())
-    return numbers, numbers[labels]
+def _groups(labels: Ints) -> Ints:
+    return _compact(labels, labels.max() + 1)[1]
+
+
+def _compact(labels: Ints, size: int) -> tuple[Flags, Ints]:
+    """Which of `size` labels occur, and each label's number among those."""
+    occurring = np.zeros(size, bool)
+    occurring[labels] = True
+    return occurring, (occurring.cumsum(dtype=np.int32) - 1)[labels]

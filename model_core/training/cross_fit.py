@@ -32,7 +32,9 @@ def fit_profile(network: Network, calendar: Calendar, history: History, segments
     if trip_count(chosen) < FEWEST_TRIPS:
         return profile
     trips = pl.concat(frames, rechunk=True)
-    return fit_trips(profile, network, calendar, Routes.of(trips), trips["duration_s"].to_numpy())
+    routes, duration_s = Routes.of(trips), trips["duration_s"].to_numpy()
+    del trips
+    return fit_trips(profile, network, calendar, routes, duration_s)
 
 
 def cross_fit(
