@@ -6,7 +6,7 @@ python -m benchmarks.ingest [LINKS...]
 import os
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
@@ -14,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import polars as pl
+from confluent_kafka import TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.ingest_peers import run_faust, run_quix
@@ -54,6 +55,12 @@ def fill(cluster, kind, table):
         for line in part.write_ndjson().encode().splitlines():
             producer.produce(topic, line)
         producer.flush()
+    # Read once, or the first contender would share its core with the compiling of the broker's code.
+    with closing(cluster.consumer("warming", fetch_queue_backoff_ms=10)) as consumer:
+        consumer.assign([TopicPartition(topic, 0, 0)])
+        left = len(table)
+        while left > 0:
+            left -= len(consumer.consume(10_000, 0.1))
 
 
 @contextmanager
