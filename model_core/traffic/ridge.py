@@ -45,7 +45,7 @@ class Term:
             width, group = 1 if at < len(always) else count, _groups(labels)
             met, found = _compact(group[item] * width + knot % width, (group.max() + 1) * width)
             groupings.append(((labels, spread), met.reshape(-1, width)))
-            columns[:, at], total = found + total, total + np.count_nonzero(met)
+            columns[:, at], total = found + total, total + int(met.sum())
         spreads = np.tile(np.array([spread for (_, spread), _ in groupings], np.float32), len(item))
         starts = np.arange(len(item) + 1, dtype=np.int32) * len(groupings)  # or scipy widens every index
         sharing = sparse.csr_array((spreads, columns.ravel(), starts), (len(item), total))
