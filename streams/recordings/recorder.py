@@ -164,7 +164,7 @@ def _read(consumer: Consumer, registry: Registry, topic: str, extent: Extent, st
                 (None, value and bytes(value), extent.number, message.offset(), message.timestamp()[1] / 1000)
                 for message, value in zip(messages, values, strict=True)
             ]
-            yield from slices(pl.DataFrame(rows, MESSAGES, orient="row"))  # a message may hold a whole slot
+            yield pl.DataFrame(rows, MESSAGES, orient="row")
 
 
 def _timed(batches: Iterator[pl.DataFrame], decoder: Decoder, kind: Kind) -> Iterator[pl.DataFrame]:
@@ -174,9 +174,7 @@ def _timed(batches: Iterator[pl.DataFrame], decoder: Decoder, kind: Kind) -> Ite
     """
     reached, was_live = 0.0, True
     for messages in batches:
-        decoded = decoder.decode(kind, messages["value"].to_list())
-        dated = decoded.rows.select("time", message=decoded.message).group_by("message").agg(event=pl.max("time"))
-        dated = dated.sort("message")
+        dated = pl.concat(_dated(messages, decoder, kind)).sort("message")
         # Mirrored at both ends, so that a stray first or last message is outvoted too.
         usual = median_filter(dated["event"].to_numpy(), 2 * WITNESSES - 1, mode="mirror")
         believed = dated.filter(pl.col("event") <= usual + STEP_S).with_columns(pl.col("event").cum_max())
@@ -189,6 +187,15 @@ def _timed(batches: Iterator[pl.DataFrame], decoder: Decoder, kind: Kind) -> Ite
         timed = timed.with_columns(time=received.clip(lower_bound=reached).cum_max(), live=live)
         reached, was_live = timed.select("time", "live").row(-1)
         yield timed.select(*MESSAGES)
+
+
+def _dated(messages: pl.DataFrame, decoder: Decoder, kind: Kind) -> Iterator[pl.DataFrame]:
+    """The latest event time in each message that has one. Decoded in slices, since a message may hold a whole slot."""
+    first = 0
+    for part in slices(messages):
+        decoded = decoder.decode(kind, part["value"].to_list())
+        yield decoded.rows.select("time", message=first + decoded.message).group_by("message").agg(event=pl.max("time"))
+        first += len(part)
 
 
 def _like_neighbours(values: pl.Expr) -> pl.Expr:

@@ -11,6 +11,7 @@ from model_core.errors import InputError
 from model_core.release import UNTRAINED
 from serving.kafka import Cluster
 from serving.publisher import Publisher
+from streams.recordings.archive import SLICE_BYTES
 from streams.recordings.recording import Recording
 from tests.support.processes import started
 from tests.support.recordings import a_trip, at, tiny_recording
@@ -63,7 +64,11 @@ def test_a_live_feed_is_recorded_with_its_order_its_receipt_times_and_its_bad_me
     assert recording.served.base_payload() == tiny_recording(1.5).served.base_payload()
 
 
-def test_old_events_that_were_sent_again_are_recorded_by_their_own_times(cluster, record, brokers, tmp_path):
+@pytest.mark.parametrize("slice_bytes", [SLICE_BYTES, 1])
+def test_old_events_that_were_sent_again_are_recorded_by_their_own_times(
+    cluster, record, brokers, tmp_path, monkeypatch, slice_bytes
+):
+    monkeypatch.setattr("streams.recordings.archive.SLICE_BYTES", slice_bytes)
     stray = a_trip(7 * 24)
     values = encoded(b"early", stray, a_trip(0.5), a_trip(1.5), stray, None, a_trip(1.25), a_trip(2), *[a_trip(4)] * 3)
     send(cluster, "trips", values)
