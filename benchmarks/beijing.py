@@ -96,7 +96,7 @@ def live_day(engine, scenario, folder, day, publisher, worker):
     print(f"day {day + 1}: reading, storing, features and scoring took {stream_s:.0f} s; base {size / 1e6:.0f} MB")
     if hours:
         (trips, took_s, _), slowest_s = max(hours), max(hour[1] for hour in hours)
-        print(f"{len(hours)} hourly updates, from the hour's close to serving: at most {slowest_s:.1f} s")
+        print(f"{len(hours)} accepted hourly updates, from the hour's close to serving: at most {slowest_s:.1f} s")
         print(f"the largest, of {trips:,} trips: {took_s:.1f} s; the day's last is {hours[-1][2] / 1e6:.1f} MB")
 
 
@@ -129,6 +129,7 @@ class Repeated:
 
 def full_night(engine):
     history = Repeated(engine.store, engine.settings.replay_days)
+    print(f"the {DAYS} stored days, repeated to fill {history.days}:")
     course = replace(engine.course("nightly", engine.now), history=history, segments=sorted(history.stored))
     run(Job("nightly", course, engine.snapshot().release), lambda *_: None)
 

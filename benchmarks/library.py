@@ -4,8 +4,8 @@ Each contender starts from the same queries, with the user's own link ids, and v
 """
 
 import sys
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -96,7 +96,7 @@ def best_s(contenders, rounds):
     return {name: min(each) for name, each in times.items()}
 
 
-def p99_s(predictor, queries, seconds):
+def waits_s(predictor, queries, seconds):
     """Of queries that come at a steady 1,000 a second, each timed from when it was due."""
     waits, start = [], time.perf_counter()
     for number in range(int(1000 * seconds)):
@@ -105,7 +105,20 @@ def p99_s(predictor, queries, seconds):
             time.sleep(early_s)
         predictor.predict(queries[number % len(queries)])
         waits.append(time.perf_counter() - due)
-    return np.quantile(waits, 0.99)
+    return waits
+
+
+def quiet_and_busy_p99_s(predictor, queries, updates):
+    """In turns, without updates and with one applied by another thread as the turn begins."""
+    assert {update.kind for update in updates} == {"slot", "hourly"}
+    quiet, busy = [], []
+    with ThreadPoolExecutor(1) as follower:
+        for update in updates:
+            quiet += waits_s(predictor, queries, UPDATE_EVERY_S)
+            applying = follower.submit(predictor.apply, [update])
+            busy += waits_s(predictor, queries, UPDATE_EVERY_S)
+            applying.result(timeout=0)
+    return np.quantile([quiet, busy], 0.99, axis=1)
 
 
 def measure(links):
@@ -128,7 +141,7 @@ def measure(links):
             "unpadded forward": partial(plain, served, table),
             "LightGBM": partial(boosted(served, full), table),
         },
-        rounds=4,
+        rounds=8,
     )
     for name, seconds in times.items():
         print(f"  {name:20}{BATCH / seconds:10,.0f} routes a second{seconds / times['predict_batch']:6.1f}x")
@@ -137,21 +150,11 @@ def measure(links):
             "predict": lambda: [predictor.predict(query) for query in singles],
             "plain forward": lambda: [plain(served, [query]) for query in singles],
         },
-        rounds=4,
+        rounds=8,
     )
     for name, seconds in times.items():
         print(f"  {name:20}{1e6 * seconds / len(singles):10.0f} µs{seconds / times['predict']:6.1f}x")
-
-    def follow():
-        for update in city.updates[11:14]:
-            predictor.apply([update])
-            time.sleep(UPDATE_EVERY_S)
-
-    assert {update.kind for update in city.updates[11:14]} == {"slot", "hourly"}
-    quiet_s, follower = p99_s(predictor, singles, UPDATE_EVERY_S), threading.Thread(target=follow)
-    follower.start()
-    busy_s = p99_s(predictor, singles, 3 * UPDATE_EVERY_S)
-    follower.join()
+    quiet_s, busy_s = quiet_and_busy_p99_s(predictor, singles, city.updates[11:14])
     print(f"  p99: {1e6 * quiet_s:.0f} µs quiet, {1e6 * busy_s:.0f} µs with updates ({busy_s / quiet_s:.1f}x)")
 
 

@@ -148,7 +148,7 @@ class Predictor:
 
     def predict(self, query: Query) -> Answer:
         """Raises QueryError, which names the field, for a bad query."""
-        served = self.served()
+        served = self.asked()
         times, errors = served.times([query])
         if errors:
             raise errors[0]
@@ -161,15 +161,19 @@ class Predictor:
     def predict_batch(self, queries: pa.Table) -> pa.Table: ...
     def predict_batch(self, queries: Sequence[Query] | pa.Table) -> list[Answer | Refusal] | pa.Table:
         """The answers in order, all from one version. A bad query gets an `error` in place of its answer."""
-        served = self.served()
+        served = self.asked()
         return served.answer_table(queries) if isinstance(queries, pa.Table) else served.answer(queries)
+
+    def asked(self) -> Served:
+        """`served`, for a query: the building of the next version gives way to those."""
+        self._pacer.note_request()
+        return self.served()
 
     def served(self) -> Served:
         """The version in hand. Before the slot turns, the next link table is encoded in the background."""
         served = self._served
         if served is None:
             raise NotReadyError("no model has arrived yet")
-        self._pacer.note_request()
         if not served.is_warm() and self._switching.acquire(blocking=False):
             threading.Thread(target=self._warm_again, name="dseta-warm", daemon=False).start()
         return served

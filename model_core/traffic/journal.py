@@ -59,9 +59,10 @@ class Journal:
         log, size = self.log, self.size + len(entries)
         if entries["key"].view(np.uint32).max(initial=0) >= len(log.latest):  # the kernels check no bounds
             raise IndexError("an entry's key is outside the journal")
-        if log.used != self.size or size > len(log.entries):
-            kept = self.since(forget_before)
-            roomy = Journal.empty(len(log.latest), (len(kept) + len(entries)) * 5 // 4 + 1024)
+        kept = self.since(forget_before)
+        room = (len(kept) + len(entries)) * 5 // 4 + 1024
+        if log.used != self.size or size > min(len(log.entries), room):
+            roomy = Journal.empty(len(log.latest), room)
             return roomy.extended(kept, forget_before).extended(entries, forget_before)
         log.used = size
         _chain(log.entries, log.previous, log.latest, self.size, entries)

@@ -1,16 +1,18 @@
 """A hierarchical ridge regression for durations that are sums of many positive parts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import torch
 from scipy import optimize, sparse
 
 from model_core.arrays import Flags, Floats, Ints, release_memory
 
 NOISE = 0.17  # of the logarithm of a duration
-ITERATIONS = 45
+ITERATIONS, MEMORY = 45, 5  # of L-BFGS
+MOST_IN_DOUBLES = 3_000_000  # unknowns
 
 # Each item's group, and the spread of the groups' effects.
 Grouping = tuple[Ints, float]
@@ -74,10 +76,11 @@ def solve(
     parts = np.cumsum([term.sharing.shape[1] for term in every])
     # Scaling each unknown by its curvature lets rare links and whole classes converge together.
     scale = 1 / np.sqrt(1 + _curvature(terms, factor, basis, rows) / NOISE**2)
+    scale = scale.astype(np.float32 if len(scale) > MOST_IN_DOUBLES else np.float64)
 
     def loss(scaled: Floats) -> tuple[float, Floats]:
         unknowns = scaled * scale
-        *effects, curve = np.split(unknowns.astype(np.float32), parts)
+        *effects, curve = np.split(unknowns.astype(np.float32, copy=False), parts)
         cells = [np.exp(np.clip(term.sharing @ each, -9, 9)) for term, each in zip(every, effects, strict=True)]
         *seconds, times = (term.seconds @ each for term, each in zip(every, cells, strict=True))
         total_s = sum(seconds)
@@ -87,14 +90,29 @@ def solve(
         slopes = [(slope / total_s).astype(np.float32)] * len(terms) + [(slope / times).astype(np.float32)]
         gradient = [(each * (by @ t.seconds)) @ t.sharing for t, each, by in zip(every, cells, slopes, strict=True)]
         gradient.append(np.bincount(rows, slope, len(basis)) @ basis)
-        return 2 * softened.sum() + unknowns @ unknowns / 2, (np.concatenate(gradient) + unknowns) * scale
+        value = 2 * softened.sum() + unknowns @ unknowns / 2
+        return value, (np.concatenate(gradient, dtype=scale.dtype) + unknowns) * scale
 
     release_memory()  # the optimiser's own arrays are the peak of a night
-    options = {"maxiter": ITERATIONS, "maxcor": 5}
-    found = optimize.minimize(loss, np.zeros(len(scale)), jac=True, method="L-BFGS-B", options=options)
-    *effects, curve = np.split(found.x * scale, parts)
+    *effects, curve = np.split(_minimum(loss, np.zeros_like(scale)) * scale, parts)
     logarithms = [term.logarithms(each) for term, each in zip(every, effects, strict=True)]
     return logarithms, (basis @ curve).astype(np.float32)
+
+
+def _minimum(loss: Callable[[Floats], tuple[float, Floats]], point: Floats) -> Floats:
+    """By L-BFGS. scipy's works only in doubles, which for Beijing take a gigabyte more."""
+    if point.dtype == np.float64:
+        options = {"maxiter": ITERATIONS, "maxcor": MEMORY}
+        return np.asarray(optimize.minimize(loss, point, jac=True, method="L-BFGS-B", options=options).x)
+    moving = torch.from_numpy(point)
+
+    def evaluate() -> float:
+        value, gradient = loss(point)
+        moving.grad = torch.from_numpy(gradient)
+        return value
+
+    torch.optim.LBFGS([moving], max_iter=ITERATIONS, history_size=MEMORY, line_search_fn="strong_wolfe").step(evaluate)
+    return point
 
 
 def _curvature(terms: Sequence[Term], factor: Term, basis: Floats, rows: Ints) -> Floats:

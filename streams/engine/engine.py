@@ -132,7 +132,8 @@ class Engine:
                 idle_night = stop == hour and self._schedule.plan(batch, hour, release, alert)
             if idle_night:
                 with self._batch() as batch:
-                    self._end_day(batch, hour, None)
+                    self._expire(batch, hour)
+                self._publish_base()
         return job
 
     def finish(self, job: Job, outcome: Outcome | None) -> None:
@@ -150,10 +151,14 @@ class Engine:
                 if not verdict.accepted:
                     serving = self._timeline.live.release.version
                     self._alert(batch, "update-refused", f"{verdict.version}: {verdict.reason}; {serving} serves on")
-            if job.stage != "hourly":
-                self._end_day(batch, job.time, outcome.release)
-            elif outcome.release:
+            if outcome.release:
                 self._serve(batch, outcome.release)
+            if job.stage != "hourly":
+                self._expire(batch, job.time)
+            elif outcome.release:
+                self._publish(batch, "hourly")
+        if job.stage != "hourly":
+            self._publish_base()
 
     def run_until(self, until: float) -> None:
         """Advance, with the clock waiting for training."""
@@ -190,7 +195,8 @@ class Engine:
             self._state.holding = release is not None
             if release:
                 self._state.due.clear()
-                self._serve(batch, release, whole=True)
+                self._serve(batch, release)
+                self._publish(batch, "base")
         if release and self._job:
             self._job.cancel()
 
@@ -288,23 +294,25 @@ class Engine:
         elsewhere = partial(delegate, self.store) if self.settings.trainer else None
         return Course(self.network, self.calendar, self.store, sound, time, self.settings, delegate=elsewhere)
 
-    def _serve(self, batch: Batch, release: Release, whole: bool = False) -> None:
+    def _serve(self, batch: Batch, release: Release) -> None:
         live = self._timeline.live
         # A model of its own has an interval of its own.
         calibration = live.calibration if release.grown_on == live.release.grown_on else Calibration()
         self._timeline.serve(batch, self.now or 0, release, calibration)
-        self._publish(batch, "hourly" if release.parent and not whole else "base")
 
-    def _end_day(self, batch: Batch, time: float, release: Release | None) -> None:
-        """With a new release or without, a base bounds the serving topic, and expiry the store."""
-        if release:
-            self._serve(batch, release)
-        else:
-            self._publish(batch, "base")
+    def _expire(self, batch: Batch, time: float) -> None:
         segments = self.store.segments()
         kept = set(worth_keeping(segments, self.calendar.day(time), self.settings.replay_days))
         self.store.expire(batch, [segment for segment in segments if segment not in kept])
         self._timeline.expire(batch, time)
+
+    def _publish_base(self) -> None:
+        """With a new release or without, a base each day bounds the serving topic.
+
+        It has a batch to itself, since RocksDB copies each. A crash before it loses nothing: every start publishes one.
+        """
+        with self._batch() as batch:
+            self._publish(batch, "base")
 
     def _publish(self, batch: Batch, kind: Literal["base", "hourly", "slot"], entries: Entries | None = None) -> bytes:
         snapshot = self.snapshot()

@@ -56,6 +56,11 @@ def test_a_journal_stops_growing_once_it_forgets():
     assert len(journal.log.entries) < 1100
 
 
+def test_a_journal_shrinks_once_a_rush_is_forgotten():
+    journal = Journal.empty(3).extended(entries([(0, slot, 0, 1) for slot in range(5000)]), forget_before=0)
+    assert len(journal.extended(entries([(0, 5000, 0, 1)]), forget_before=300 * 4990).log.entries) < 1100
+
+
 def test_a_key_outside_the_journal_is_refused():
     with pytest.raises(IndexError):
         Journal.empty(3).extended(entries([(3, 100, 0, 1)]), 0)

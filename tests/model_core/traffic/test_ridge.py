@@ -1,0 +1,24 @@
+import pytest
+
+from model_core.records import Routes
+from model_core.roads.route_shape import shape_of
+from model_core.traffic import ridge
+from model_core.traffic.inputs import link_time_sum
+from model_core.traffic.live import Traffic
+from model_core.training.cross_fit import fit_profile
+
+
+def test_a_profile_too_large_for_doubles_fits_as_well(course, monkeypatch):
+    trips = course.trips(course.segments)
+    routes, traffic = Routes.of(trips), Traffic.empty(course.network, course.calendar)
+    shape = shape_of(routes, course.network)
+
+    def link_sums_s():
+        profile = fit_profile(course.network, course.calendar, course.history, course.segments)
+        return link_time_sum(course.network, traffic.inputs(profile, routes, shape), shape.share)
+
+    in_doubles = link_sums_s()
+    monkeypatch.setattr(ridge, "MOST_IN_DOUBLES", 0)
+    in_singles, duration_s = link_sums_s(), trips["duration_s"].to_numpy()
+    assert 0 < abs(in_singles / in_doubles - 1).mean() < 0.01
+    assert abs(in_singles - duration_s).mean() == pytest.approx(abs(in_doubles - duration_s).mean(), rel=0.01)
