@@ -49,12 +49,21 @@ def ours(model):
     return lambda lessons: descend(model, model, lessons, TIMED_TRIPS, 1)
 
 
+def padded_sums(values, weights, offsets):
+    return (values.T * weights).unflatten(1, (len(offsets) - 1, -1)).sum(2).T
+
+
+def padded_bag_sums(table, rows, weights, offsets):
+    return padded_sums(torch.embedding(table, rows, sparse=True), weights, offsets)
+
+
 def padded(model):
     """The same model on torch's own operators, with dense gradients and one fused Adam for all the weights."""
     adam = torch.optim.Adam(model.train().parameters(), fused=True)
     dense = {table.weight: torch.zeros_like(table.weight) for table in model.modules() if isinstance(table, Table)}
 
     @patch("model_core.models.operators.has_kernel", lambda _: False)
+    @patch.multiple("model_core.models.base", run_sums=padded_sums, bag_sums=padded_bag_sums)
     def train(lessons):
         for lesson in lessons:
             links, routes = pad(lesson.links, lesson.routes)
@@ -92,7 +101,8 @@ def nights(course, store, trips, model, hours):
         settings = LearningSettings(trainer=[sys.executable, *launcher, "-m", "dseta", "train"])
         began = time.perf_counter()
         delegate(store, replace(course, segments=sorted(store.segments()), settings=settings), model)
-        print(f"  dseta train, {hours * len(trips):,} trips, {name}: {time.perf_counter() - began:.1f} s", flush=True)
+        took_s = time.perf_counter() - began
+        print(f"  dseta train on {len(trips):,} trips {hours} times over, {name}: {took_s:.1f} s", flush=True)
 
 
 def main():

@@ -1,10 +1,11 @@
 """All that answers a query at one moment, and the payloads that carry it from the learner to a worker."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, replace
 from functools import lru_cache
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -26,11 +27,13 @@ from model_core.models.layers import large_zeros
 from model_core.records import SLOT_S, Routes
 from model_core.release import Release
 from model_core.roads.network import Network
+from model_core.roads.places import CELLS, places
 from model_core.roads.route_shape import shape_of
 from model_core.traffic.inputs import Inputs
 from model_core.traffic.journal import ENTRY
 from model_core.traffic.live import HINDSIGHT_S, Entries, Traffic
 
+FULL_TURNS = repeat(LINKS_AT_ONCE)
 LINKS_TO_COMBINE = 65_536  # at once, so that the head's layers stay in the processor's cache
 
 
@@ -103,16 +106,18 @@ class Snapshot:
         )
 
     @torch.inference_mode()
-    def warmed(self, now: float, turn: Callable[[], int] = lambda: LINKS_AT_ONCE) -> "Snapshot":
-        """With every link encoded for the slot of `now`. `turn` may wait, and then says how many to encode next."""
+    def warmed(self, now: float, turns: Iterator[int] = FULL_TURNS) -> "Snapshot":
+        """With every link encoded for the slot of `now`. `turns` may wait, and says how many to encode next."""
         start = max(now // SLOT_S * SLOT_S, self.clock)
         if self.table and self.table.start == start:
             return self
         week_slot, table, done = self.traffic.calendar.week_slots(np.array([float(start)])), None, 0
+        of_areas = self.traffic.area_inputs(np.arange(CELLS, dtype=np.int32), np.full(CELLS, float(start)))
         while done < len(self.network):
-            links = np.arange(done, min(done + turn(), len(self.network)), dtype=np.int32)
+            links = np.arange(done, min(done + next(turns), len(self.network)), dtype=np.int32)
             times, week_slots = np.full(len(links), float(start)), week_slot.repeat(len(links))
-            inputs = self.traffic.link_inputs(self.release.profile, links, times, week_slots)
+            around = of_areas.take(places(self.network).area[links], axis=1)
+            inputs = self.traffic.link_inputs(self.release.profile, links, times, week_slots, around)
             rows = self.release.model.encode(LinkBatch.of(self.network, links, inputs, week_slots))
             table = large_zeros(len(self.network), rows.shape[1]) if table is None else table
             table[done : done + len(links)] = rows

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import math
 import os
 import signal
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from multiprocessing import Pipe
+from ctypes import c_double
+from multiprocessing import Pipe, RawValue
 from multiprocessing.connection import Connection, wait
 from multiprocessing.context import ForkProcess
 from pathlib import Path
@@ -24,6 +26,7 @@ from serving.board import Board, blank_pages
 from serving.http import App, Response, checked_address, serve
 from serving.kafka import Cluster
 from serving.metrics import SubscriberMetrics
+from serving.pacing import Pacer
 from serving.predictor import Predictor, Served
 from serving.settings import HttpSettings
 from serving.sharing import Receiver, Sender
@@ -41,14 +44,16 @@ def run_pool(cluster: Cluster, settings: HttpSettings, count: int) -> None:
     address, pages = checked_address(settings, takes_events=False), blank_pages(count + 1)
     torch.set_num_threads(1)
     children: list[_Child] = []
+    asked_at = RawValue(c_double, -math.inf)
     stopping = threading.Event()
     try:
         # Forked now, they share all that has been imported, and no thread of Kafka's or Polars' has yet been started.
         for number in range(1, count + 1):
-            children.append(_Child(settings, address, Board(pages, number, CollectorRegistry()), children))
+            board = Board(pages, number, CollectorRegistry())
+            children.append(_Child(settings, address, board, Pacer(asked_at), children))
         for stop_signal in STOP_SIGNALS:
             signal.signal(stop_signal, lambda *_: stopping.set())
-        _build_until(stopping, cluster, children, Board(pages, 0, CollectorRegistry()))
+        _build_until(stopping, cluster, children, Board(pages, 0, CollectorRegistry()), Pacer(asked_at))
     finally:
         for child in children:
             child.terminate()
@@ -60,8 +65,10 @@ def run_pool(cluster: Cluster, settings: HttpSettings, count: int) -> None:
         raise DsetaError("one of the serving processes was stopped")
 
 
-def _build_until(stopping: threading.Event, cluster: Cluster, children: Sequence["_Child"], board: Board) -> None:
-    with _Builder(cluster, [child.pipe for child in children]) as builder:
+def _build_until(
+    stopping: threading.Event, cluster: Cluster, children: Sequence["_Child"], board: Board, pacer: Pacer
+) -> None:
+    with _Builder(cluster, [child.pipe for child in children], pacer) as builder:
         board.registry.register(SubscriberMetrics(builder))
         ProcessCollector(registry=board.registry)
         swaps = 0
@@ -86,9 +93,10 @@ def _give_way() -> None:
 
 
 class _Builder(Subscriber):
-    def __init__(self, cluster: Cluster, pipes: Sequence[Connection]) -> None:
+    def __init__(self, cluster: Cluster, pipes: Sequence[Connection], pacer: Pacer) -> None:
         self._pipes, self._sender = pipes, Sender()
         super().__init__(cluster.brokers, cluster.city, kafka=cluster.settings)
+        self._pacer = pacer
 
     def _accept(self, update: Update, published_at: float) -> None:
         with self._switching:  # a journal must not grow while it is being packed
@@ -112,6 +120,10 @@ class _Builder(Subscriber):
 class _Relayed(Predictor):
     """Serves what the parent sends, and builds nothing itself."""
 
+    def __init__(self, pacer: Pacer) -> None:
+        super().__init__()
+        self._pacer = pacer
+
     def served(self) -> Served:
         return self._served or super().served()
 
@@ -133,10 +145,12 @@ class _Relayed(Predictor):
 
 
 class _Child(ForkProcess):
-    def __init__(self, settings: HttpSettings, address: str, board: Board, elders: Sequence["_Child"]) -> None:
+    def __init__(
+        self, settings: HttpSettings, address: str, board: Board, pacer: Pacer, elders: Sequence["_Child"]
+    ) -> None:
         super().__init__()
         self._settings, self._address, self._board, self._elders = settings, address, board, elders
-        self.pipe, self._own_end = Pipe()
+        self._pacer, (self.pipe, self._own_end) = pacer, Pipe()
         self.start()
         self._own_end.close()
 
@@ -146,7 +160,7 @@ class _Child(ForkProcess):
         uvloop.run(self._serve())
 
     async def _serve(self) -> None:
-        stopping, predictor, board = asyncio.Event(), _Relayed(), self._board
+        stopping, predictor, board = asyncio.Event(), _Relayed(self._pacer), self._board
         for stop_signal in STOP_SIGNALS:  # one may come from the terminal, and another from the parent
             asyncio.get_running_loop().add_signal_handler(stop_signal, stopping.set)
 

@@ -4,7 +4,8 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, overload
@@ -15,10 +16,9 @@ import pyarrow as pa
 from model_core.arrays import Floats, kernel
 from model_core.errors import DsetaError
 from model_core.messages import Update
-from model_core.models.base import LINKS_AT_ONCE
 from model_core.queries import QueryError, parse_queries
 from model_core.records import SLOT_S
-from model_core.snapshot import Snapshot
+from model_core.snapshot import FULL_TURNS, Snapshot
 from serving.answers import Answer, Fault, Refusal
 from serving.pacing import Pacer
 from serving.vetting import vet, vetting
@@ -57,11 +57,11 @@ class Served:
     def is_warm(self) -> bool:
         return self.now() + WARM_AHEAD_S < self.warm_until
 
-    def warmed(self, turn: Callable[[], int] = lambda: LINKS_AT_ONCE) -> "Served":
+    def warmed(self, turns: Iterator[int] = FULL_TURNS) -> "Served":
         """With the link table of this slot, and of the next if that is about to begin."""
         now = self.now()
-        snapshot, last = self._at(now).warmed(now, turn), (now + WARM_AHEAD_S) // SLOT_S * SLOT_S
-        return Served(snapshot, self.published_at, last + SLOT_S, snapshot.warmed(last, turn) if last > now else None)
+        snapshot, last = self._at(now).warmed(now, turns), (now + WARM_AHEAD_S) // SLOT_S * SLOT_S
+        return Served(snapshot, self.published_at, last + SLOT_S, snapshot.warmed(last, turns) if last > now else None)
 
     def rehearse(self) -> None:
         """The first query would otherwise wait for the index of link ids and for kernels to load."""
@@ -166,7 +166,7 @@ class Predictor:
 
     def asked(self) -> Served:
         """`served`, for a query: the building of the next version gives way to those."""
-        self._pacer.note_request()
+        self._pacer.admit_query()
         return self.served()
 
     def served(self) -> Served:
@@ -181,7 +181,7 @@ class Predictor:
     def _warm_again(self) -> None:
         try:
             if self._served:
-                self._install(self._served.warmed(self._pacer.turns()))
+                self._install(self._warmed(self._served))
         finally:
             self._switching.release()
 
@@ -198,9 +198,13 @@ class Predictor:
         """Warms it, which is slow, and then serves it."""
         with self._switching:
             with vetting(f"the model {served.snapshot.version}"):
-                served = served.warmed(self._pacer.turns())
+                served = self._warmed(served)
                 served.rehearse()
             self._install(served)
+
+    def _warmed(self, served: Served) -> Served:
+        with closing(self._pacer.turns()) as turns:
+            return served.warmed(turns)
 
     def _install(self, served: Served) -> None:
         self._served = served

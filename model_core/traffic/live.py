@@ -21,6 +21,7 @@ from model_core.traffic.profile_fit import reading_weights
 Entries = Mapping[str, Array]  # for each journal
 
 CITY = CELLS  # the key of the whole city, after those of its areas
+AREA_INPUTS = np.array([Link.AREA_FEED_SLOWDOWN, Link.AREA_TRIP_SLOWDOWN, Link.AREA_TRIP_WEIGHT])
 DRIVERS = 1 << 18
 # No real jam slows a whole city by this much, nor does any lull speed it up so.
 BEYOND_ANY_JAM = np.log(2.5)
@@ -105,10 +106,15 @@ class Traffic:
             ),
         }
 
-    def link_inputs(self, profile: Profile, links: Ints, times: Floats, week_slots: Ints) -> Ints:
-        """[links, Link], each for a departure at its time."""
+    def area_inputs(self, areas: Ints, times: Floats) -> Floats:
+        """[AREA_INPUTS, areas]: what the links of an area have in common."""
+        now, now_weight, *_ = self._read("area_feed", areas, times)
+        *_, lately, weight = self._read("area_trips", areas, times)
+        return np.array([now / (now_weight + 15), lately / (weight + 1), np.log1p(weight)])
+
+    def link_inputs(self, profile: Profile, links: Ints, times: Floats, week_slots: Ints, of_areas: Floats) -> Ints:
+        """[links, Link], each for a departure at its time, given the inputs of its area."""
         feed_pace = profile.feed_pace(self.network, links, week_slots)
-        areas = places(self.network).area[links]
         inputs = np.empty((len(Link), len(links)), np.float32)
         inputs[Link.USUAL_PACE] = profile.trip_pace(self.network, links, week_slots, feed_pace)
         inputs[Link.USAGE] = profile.usage[links]
@@ -117,13 +123,9 @@ class Traffic:
         inputs[Link.FEED_SLOWDOWN_NOW] = (now - now_weight * feed_pace) / (now_weight + 1.5)
         inputs[Link.FEED_SLOWDOWN] = (lately - weight * feed_pace) / (weight + 3)
         inputs[Link.FEED_WEIGHT] = np.log1p(weight)
-        now, now_weight, *_ = self._read("area_feed", areas, times)
-        inputs[Link.AREA_FEED_SLOWDOWN] = now / (now_weight + 15)
         *_, lately, weight = self._read("link_trips", links, times)
         inputs[Link.TRIP_SLOWDOWN] = lately / (weight + 3)
-        *_, lately, weight = self._read("area_trips", areas, times)
-        inputs[Link.AREA_TRIP_SLOWDOWN] = lately / (weight + 1)
-        inputs[Link.AREA_TRIP_WEIGHT] = np.log1p(weight)
+        inputs[AREA_INPUTS] = of_areas
         return np.ascontiguousarray(np.rint(inputs / STEP).astype(np.int16).T)
 
     def route_inputs(self, profile: Profile, routes: Routes, shape: Shape, week_slots: Ints) -> Floats:
@@ -135,7 +137,9 @@ class Traffic:
 
     def inputs(self, profile: Profile, routes: Routes, shape: Shape) -> Inputs:
         counts, week_slots = np.diff(routes.offsets), self.calendar.week_slots(routes.depart)
-        of_links = self.link_inputs(profile, routes.links, routes.depart.repeat(counts), week_slots.repeat(counts))
+        times = routes.depart.repeat(counts)
+        of_areas = self.area_inputs(places(self.network).area[routes.links], times)
+        of_links = self.link_inputs(profile, routes.links, times, week_slots.repeat(counts), of_areas)
         return Inputs(routes, of_links, self.route_inputs(profile, routes, shape, week_slots))
 
     def _read(self, name: str, keys: Ints, times: Floats) -> Floats:

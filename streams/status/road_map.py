@@ -7,6 +7,7 @@ import numpy as np
 from model_core.arrays import Floats, Ints
 from model_core.calendar import DAY_SLOTS
 from model_core.roads.network import Network
+from model_core.roads.places import places
 from model_core.snapshot import Snapshot
 from model_core.traffic.inputs import link_seconds
 
@@ -41,7 +42,9 @@ def delays_pct(snapshot: Snapshot) -> Ints:
 
     def seconds(time: float, week_slot: int) -> Floats:
         times, week_slots = np.full(len(links), float(time)), np.full(len(links), week_slot)
-        return link_seconds(network, links, traffic.link_inputs(snapshot.release.profile, links, times, week_slots))
+        of_areas = traffic.area_inputs(places(network).area[links], times)
+        inputs = traffic.link_inputs(snapshot.release.profile, links, times, week_slots, of_areas)
+        return link_seconds(network, links, inputs)
 
     now = seconds(snapshot.clock, traffic.calendar.week_slots(np.array([float(snapshot.clock)]))[0])
     return np.asarray(np.rint(100 * (now / seconds(0, NIGHT) - 1)).clip(0, 999), np.int32)

@@ -1,8 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor, wait
+from ctypes import c_double
+
 import pytest
 
 from model_core.models.base import LINKS_AT_ONCE
 from serving import pacing
-from serving.pacing import IDLE_AFTER_S, PATIENCE_S, REST_S, SHORT_TURN, Pacer
+from serving.pacing import IDLE_AFTER_S, PATIENCE_S, REST, SHORT_TURN, Pacer
 
 
 class Clock:
@@ -21,19 +24,32 @@ def clock(monkeypatch):
     return clock
 
 
-def test_encoding_rests_only_while_requests_are_coming(clock):
-    turn = (pacer := Pacer()).turns()
-    assert (turn(), clock.now) == (LINKS_AT_ONCE, 0)
-    pacer.note_request()
-    assert (turn(), clock.now) == (SHORT_TURN, REST_S)
+def test_encoding_rests_only_while_queries_are_coming(clock):
+    turns = (pacer := Pacer()).turns()
+    assert next(turns) == LINKS_AT_ONCE
+    pacer.admit_query()
+    assert next(turns) == SHORT_TURN
+    clock.sleep(0.001)
+    assert (next(turns), clock.now) == (SHORT_TURN, pytest.approx((1 + REST) * 0.001))
     clock.sleep(IDLE_AFTER_S)
-    assert turn() == LINKS_AT_ONCE
+    assert next(turns) == LINKS_AT_ONCE
 
 
-def test_endless_requests_cannot_hold_a_version_back(clock):
-    turn = (pacer := Pacer()).turns()
-    for _ in range(int(2 * PATIENCE_S / REST_S)):
-        pacer.note_request()
-        last = turn()
-    assert last == LINKS_AT_ONCE
-    assert clock.now == pytest.approx(PATIENCE_S, abs=2 * REST_S)
+def test_endless_queries_cannot_hold_a_version_back(clock):
+    turns = Pacer(asked_at := c_double(0)).turns()
+    while next(turns) == SHORT_TURN:
+        clock.sleep(0.001)
+        asked_at.value = clock.now
+    assert clock.now == pytest.approx(PATIENCE_S, abs=0.01)
+
+
+def test_a_query_waits_for_a_short_turn_to_end_however_it_ends(clock):
+    turns = (pacer := Pacer()).turns()
+    pacer.admit_query()
+    next(turns)
+    with ThreadPoolExecutor() as pool:
+        query = pool.submit(pacer.admit_query)
+        waited = not wait([query], 0.05).done
+        turns.close()
+    assert waited
+    assert query.result() is None

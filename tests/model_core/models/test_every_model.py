@@ -1,6 +1,7 @@
 """One set of checks, on every kind of model."""
 
 from dataclasses import replace
+from itertools import repeat
 
 import numpy as np
 import pytest
@@ -58,7 +59,7 @@ def test_the_cached_path_agrees_with_the_direct_one(snapshot, routes):
 
 
 def test_a_table_does_not_depend_on_the_turns_that_it_was_encoded_in(snapshot):
-    whole, in_turns = snapshot.warmed(snapshot.clock), snapshot.warmed(snapshot.clock, lambda: 37)
+    whole, in_turns = snapshot.warmed(snapshot.clock), snapshot.warmed(snapshot.clock, repeat(37))
     torch.testing.assert_close(in_turns.table.rows, whole.table.rows)
 
 
