@@ -137,7 +137,7 @@ def measure(links):
     times = best_s(
         {
             "predict_batch": partial(predictor.predict_batch, table),
-            **{f"padded, by {size}": partial(padded, served, table, size) for size in (64, 256)},
+            **{f"padded, by {size}": partial(padded, served, table, size) for size in (128, 256, 512)},
             "unpadded forward": partial(plain, served, table),
             "LightGBM": partial(boosted(served, full), table),
         },

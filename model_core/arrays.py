@@ -50,7 +50,7 @@ def prefetch(_: Any, array: Any, row: Any) -> Any:
         address = cgutils.pointer_add(builder, parts.data, offset, cgutils.voidptr_t)
         flags = 0, 3, 1  # for reading, into the nearest cache, as data
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
         builder.call(function, [address, *map(cgutils.int32_t, flags)])
 
     return numba.void(array, numba.intp), emit

@@ -1,7 +1,5 @@
 """Training under `torchrun`. Each process takes a share of every batch, so together they learn what one would."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, distributed
 
@@ -22,13 +20,17 @@ def pooled(dense: list[Tensor], sparse: list[tuple[Tensor, Tensor]]) -> list[tup
     distributed.all_reduce(total)
     for gradient, part in zip(dense, total.split([gradient.numel() for gradient in dense]), strict=True):
         gradient.copy_(part.view_as(gradient))
-    # NCCL cannot reduce sparse tensors, and each process has another number of rows.
-    everyones: list[Any] = [None] * distributed.get_world_size()
-    distributed.all_gather_object(everyones, [(rows.cpu(), values.cpu()) for rows, values in sparse])
+    # NCCL cannot reduce sparse tensors, and each process has another number of rows. Rows of zeros change nothing.
+    most = torch.tensor([len(rows) for rows, _ in sparse], device=total.device)
+    distributed.all_reduce(most, distributed.ReduceOp.MAX)
     return [
-        (
-            torch.cat([own[at][0] for own in everyones]).to(total.device),
-            torch.cat([own[at][1] for own in everyones]).to(total.device),
-        )
-        for at in range(len(sparse))
+        (_gathered(rows, count), _gathered(values, count))
+        for (rows, values), count in zip(sparse, most.tolist(), strict=True)
     ]
+
+
+def _gathered(own: Tensor, count: int) -> Tensor:
+    padded = torch.cat([own, own.new_zeros(count - len(own), *own.shape[1:])])
+    everyones = padded.new_empty(distributed.get_world_size(), *padded.shape)
+    distributed.all_gather(list(everyones), padded)
+    return everyones.flatten(0, 1)

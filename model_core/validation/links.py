@@ -24,6 +24,7 @@ SUMMARY = "names a spreadsheet's summary and not a link; delete the row"
 
 _POINT = r"-?[0-9]+(\.[0-9]+)? -?[0-9]+(\.[0-9]+)?"
 _PLAIN_LINE = rf"^LINESTRING ?\({_POINT}(, ?{_POINT})+\)$"
+_WKB_LINE = 2
 _WKB_HEADER = np.dtype([("little_endian", "u1"), ("type", "<u4"), ("points", "<u4")])
 _SUMMARY = r"(?i)^((grand |sub-?)?totals?|sum|average|mean):?$"
 
@@ -112,9 +113,10 @@ def _plain_lines(checks: Checks, texts: pl.Series) -> pl.Series:
     offsets //= 2
     checks.refuse("geometry", {NOT_DEGREES: _outside(numbers.reshape(-1, 2), offsets)})
     headers = np.ones(len(texts), _WKB_HEADER)
-    headers["type"], headers["points"] = 2, np.diff(offsets)
-    data = np.insert(numbers.view(np.uint8), (16 * offsets[:-1]).repeat(headers.itemsize), headers.view(np.uint8))
-    starts = 16 * offsets + headers.itemsize * np.arange(len(offsets))
+    headers["type"], headers["points"] = _WKB_LINE, np.diff(offsets)
+    at_byte = offsets * 2 * numbers.itemsize
+    data = np.insert(numbers.view(np.uint8), at_byte[:-1].repeat(headers.itemsize), headers.view(np.uint8))
+    starts = at_byte + headers.itemsize * np.arange(len(offsets))
     return pl.Series(pa.Array.from_buffers(pa.large_binary(), len(texts), [None, *map(pa.py_buffer, (starts, data))]))
 
 

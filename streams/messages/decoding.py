@@ -220,6 +220,7 @@ class RecordFormat:
                     if reason:
                         refused.setdefault(len(records), ("", reason))
                     records.append(record)
+        # Without records there are no columns, so the outer zip is not strict.
         by_key = dict(zip(self._keys, zip(*map(msgspec.structs.astuple, records), strict=True), strict=False))
         columns = {field: _at_path(by_key, path) for field, path in self._paths.items()}
         return Records(columns, message.repeat(counts), several.repeat(counts), refused)
