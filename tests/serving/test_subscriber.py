@@ -70,7 +70,7 @@ def test_a_model_that_fails_only_when_it_is_warmed_is_skipped(run, cluster, publ
     first, second = run.of_kind("base")[-2:]
     warmed = Snapshot.warmed
     monkeypatch.setattr(
-        Snapshot, "warmed", lambda self, now: warmed(self, now) if self.version != first.version else 1 / 0
+        Snapshot, "warmed", lambda self, *given: warmed(self, *given) if self.version != first.version else 1 / 0
     )
     publisher.publish([first])
     with dseta.Subscriber(cluster.brokers, cluster.city) as worker:
