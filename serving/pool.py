@@ -44,16 +44,15 @@ def run_pool(cluster: Cluster, settings: HttpSettings, count: int) -> None:
     address, pages = checked_address(settings, takes_events=False), blank_pages(count + 1)
     torch.set_num_threads(1)
     children: list[_Child] = []
-    asked_at = RawValue(c_double, -math.inf)
+    pacer = Pacer(RawValue(c_double, -math.inf))
     stopping = threading.Event()
     try:
         # Forked now, they share all that has been imported, and no thread of Kafka's or Polars' has yet been started.
         for number in range(1, count + 1):
-            board = Board(pages, number, CollectorRegistry())
-            children.append(_Child(settings, address, board, Pacer(asked_at), children))
+            children.append(_Child(settings, address, Board(pages, number, CollectorRegistry()), pacer, children))
         for stop_signal in STOP_SIGNALS:
             signal.signal(stop_signal, lambda *_: stopping.set())
-        _build_until(stopping, cluster, children, Board(pages, 0, CollectorRegistry()), Pacer(asked_at))
+        _build_until(stopping, cluster, children, Board(pages, 0, CollectorRegistry()), pacer)
     finally:
         for child in children:
             child.terminate()
@@ -149,8 +148,9 @@ class _Child(ForkProcess):
         self, settings: HttpSettings, address: str, board: Board, pacer: Pacer, elders: Sequence["_Child"]
     ) -> None:
         super().__init__()
-        self._settings, self._address, self._board, self._elders = settings, address, board, elders
-        self._pacer, (self.pipe, self._own_end) = pacer, Pipe()
+        self._settings, self._address, self._board = settings, address, board
+        self._pacer, self._elders = pacer, elders
+        self.pipe, self._own_end = Pipe()
         self.start()
         self._own_end.close()
 

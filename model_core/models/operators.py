@@ -163,7 +163,7 @@ def _widened(matrix: Floats) -> Floats:
 
 @vectorised
 def _copy(source: Floats, target: Floats) -> None:
-    """As much as `target` holds. It is several times quicker than numba's assignment of slices."""
+    """As much as `target` holds."""
     for row in range(target.shape[0]):
         for column in range(target.shape[1]):
             target[row, column] = source[row, column]

@@ -54,10 +54,11 @@ def streets(network: Network) -> Array:
     graph, found = line_graph(network), line_aligned(len(network), STREET)
     found["length_m"], (found["east"], found["north"]) = network.length_m, network.ends[:, 3].T
     found["first_move"], found["ways"], found["targets"] = graph.offsets[:-1], np.diff(graph.offsets), -1
+    of_moves = {"targets": graph.target, "bends": abs(graph.angle), "turns": graph.turn}
     for way in range(WAYS):
         links = np.flatnonzero(found["ways"] > way)
         moves = graph.offsets[links] + way
-        for name, values in {"targets": graph.target, "bends": abs(graph.angle), "turns": graph.turn}.items():
+        for name, values in of_moves.items():
             found[name][links, way] = values[moves]
     return found
 
