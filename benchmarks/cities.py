@@ -54,5 +54,6 @@ def _make(links, folder):
         for time in range(int(trained) + 300, int(end) + 1, 300):
             engine.run_until(time)
         updates = [letter for letter in engine.outbox() if isinstance(letter, Update)]
+    assert updates[0].kind == "base"
     assert updates[0].version.startswith("initial")
     (folder / "updates").write_bytes(msgspec.msgpack.encode(updates))
