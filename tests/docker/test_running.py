@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from unittest.mock import patch
 from urllib.parse import urlencode
+from uuid import uuid4
 
 import polars as pl
 import pytest
@@ -102,6 +103,8 @@ def test_every_query_of_the_dashboard_and_the_rules_finds_data(wait_for, ports, 
     empty = {*dashboard, *watched}
 
     def all_have_data():
+        # A share of rates is 0/0 unless its counters move between two scrapes, and the morning may precede the first.
+        send(cluster, "trips", [json.loads(recording.messages["trips"]["value"][-1]) | {"trip_id": str(uuid4())}])
         assert call(ports["worker"], "/v1/eta", {"links": [1, 2]})[0] == 200
         for query in list(empty):
             status, answer = call(ports["prometheus"], f"/api/v1/query?{urlencode({'query': query})}")
