@@ -11,8 +11,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from model_core.arrays import Flags, Floats, Ints, kernel
+from model_core.arrays import Flags, Floats, Ints
 from model_core.errors import InputError
+from model_core.kernels import kernel
 from model_core.records import SLOT_S
 
 HOUR_S = 3600

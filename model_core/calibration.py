@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from model_core.arrays import Floats, kernel
+from model_core.arrays import Floats
+from model_core.kernels import kernel
 
 TAIL = 0.1  # the share of trips that should fall below p10, and above p90
 GAIN = 2.0  # about the change in log width that moves a tail's share by one

@@ -10,7 +10,8 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Array, Floats, Ints, flatten, kernel, take_rows, text_buffers
+from model_core.arrays import Array, Floats, Ints, flatten, take_rows, text_buffers
+from model_core.kernels import kernel
 
 SLOT_S = 300
 LABELS = ("driver_id", "vehicle_type", "weather")

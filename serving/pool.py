@@ -18,8 +18,8 @@ import torch
 import uvloop
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
-from model_core.arrays import release_memory
 from model_core.errors import DsetaError
+from model_core.memory import release_memory
 from model_core.messages import Update
 from serving.api import eta_handlers
 from serving.board import Board, blank_pages

@@ -13,8 +13,9 @@ from typing import Any, overload
 import numpy as np
 import pyarrow as pa
 
-from model_core.arrays import Floats, kernel
+from model_core.arrays import Floats
 from model_core.errors import DsetaError
+from model_core.kernels import kernel
 from model_core.messages import Update
 from model_core.queries import QueryError, parse_queries
 from model_core.records import SLOT_S

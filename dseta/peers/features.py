@@ -3,8 +3,9 @@
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Array, Floats, Ints, kernel
+from model_core.arrays import Array, Floats, Ints
 from model_core.calendar import DAY_S, DAY_SLOTS, HOLIDAY, HOUR_S, Calendar
+from model_core.kernels import kernel
 from model_core.records import Routes
 from model_core.roads.network import Network
 from model_core.roads.places import cells

@@ -3,7 +3,8 @@
 import numpy as np
 
 from dseta.simulator.streets import BEARINGS, EAST, NORTH, NORTH_EAST, SOUTH, SOUTH_WEST, WEST, Streets
-from model_core.arrays import Flags, Floats, Ints, kernel
+from model_core.arrays import Flags, Floats, Ints
+from model_core.kernels import kernel
 
 MIN_BLOCKS = 3
 TURN_COST_S = 10.0

@@ -10,7 +10,8 @@ from scipy.sparse.csgraph import dijkstra
 from dseta.simulator.scenario import Scenario
 from dseta.simulator.streets import BEARINGS, BLOCK_M, PRIMARY, Streets
 from dseta.simulator.timeline import wander
-from model_core.arrays import Floats, Ints, kernel
+from model_core.arrays import Floats, Ints
+from model_core.kernels import kernel
 from model_core.records import SLOT_S
 
 DISTRICTS = 4  # along each side

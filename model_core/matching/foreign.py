@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from model_core.arrays import Array, Floats, Ints, flatten, kernel
+from model_core.arrays import Array, Floats, Ints, flatten
 from model_core.errors import InputError
+from model_core.kernels import kernel
 from model_core.matching.matcher import Matcher
 from model_core.queries import QueryError
 from model_core.roads.network import Network

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Flags, Floats, Ints, kernel, nest, offsets_of
+from model_core.arrays import Flags, Floats, Ints, nest, offsets_of
+from model_core.kernels import kernel
 from model_core.matching.roads import RADIUS_M, Roads, roads_of
 from model_core.matching.search import Workspace, workspace
 from model_core.matching.timing import time_route

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model_core.arrays import Array, Floats, Ints, kernel, offsets_of
+from model_core.arrays import Array, Floats, Ints, offsets_of
 from model_core.errors import InputError
+from model_core.kernels import kernel
 from model_core.roads.line_graph import Turn, line_graph
 from model_core.roads.network import CLASS_SPEEDS_KMH, Network
 

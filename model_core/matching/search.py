@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model_core.arrays import Array, Ints, kernel
+from model_core.arrays import Array, Ints
+from model_core.kernels import kernel
 from model_core.matching.roads import U_TURN_M, Roads
 
 BUCKETS = 256

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from model_core.arrays import Array, Floats, Ints, kernel
+from model_core.arrays import Array, Floats, Ints
+from model_core.kernels import kernel
 from model_core.matching.cleaning import PARKING_M, PARKING_S, distance
 from model_core.matching.roads import Roads
 from model_core.matching.search import Workspace

@@ -8,7 +8,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from model_core.arrays import Floats, kernel
+from model_core.arrays import Floats
+from model_core.kernels import kernel
 from model_core.matching.cleaning import distance, is_spike, leave_parking
 from model_core.matching.roads import Roads, find_nearby
 from model_core.matching.search import Workspace, advance

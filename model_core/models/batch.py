@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model_core.arrays import Floats, Ints, fetch_ahead, kernel
+from model_core.arrays import Floats, Ints
 from model_core.calendar import Calendar
+from model_core.kernels import fetch_ahead, kernel
 from model_core.records import Routes
 from model_core.roads.network import Network
 from model_core.roads.places import ATTRIBUTES, CELLS, places

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model_core.arrays import Ints, positions
+from model_core.arrays import Ints
+from model_core.kernels import positions
 from model_core.models.operators import look_up
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model_core.arrays import Floats, Ints, fetch_ahead, vectorised
+from model_core.arrays import Floats, Ints
+from model_core.kernels import fetch_ahead, vectorised
 from model_core.models.products import LANES, addmm
 
 TILE = 128  # rows at a time, which stay in the nearest cache

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model_core.arrays import Floats, Ints, vectorised
+from model_core.arrays import Floats, Ints
+from model_core.kernels import vectorised
 from model_core.models.layers import Dense
 
 _HALF, _ONE = np.float32(0.5), np.float32(1)

@@ -5,7 +5,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from model_core.arrays import Flags, Floats, Ints, kernel, offsets_of, take_rows
+from model_core.arrays import Flags, Floats, Ints, offsets_of, take_rows
+from model_core.kernels import kernel
 from model_core.roads.network import Network, per_network
 
 STRAIGHT_WITHIN = np.radians(35)

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from model_core.arrays import Array, Floats, Ints, fetch_ahead, kernel, line_aligned
+from model_core.arrays import Array, Floats, Ints
+from model_core.kernels import fetch_ahead, kernel
+from model_core.memory import line_aligned
 from model_core.records import Routes
 from model_core.roads.line_graph import Turn, find_move, line_graph
 from model_core.roads.network import Network, per_network

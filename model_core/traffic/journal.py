@@ -11,7 +11,8 @@ from typing import Self
 
 import numpy as np
 
-from model_core.arrays import Array, Flags, Floats, Ints, kernel, prefetch
+from model_core.arrays import Array, Flags, Floats, Ints
+from model_core.kernels import kernel, prefetch
 from model_core.records import SLOT_S
 
 SLOT_MIN = SLOT_S // 60

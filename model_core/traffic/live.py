@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Array, Flags, Floats, Ints, kernel
+from model_core.arrays import Array, Flags, Floats, Ints
 from model_core.calendar import HOUR_S, Calendar
+from model_core.kernels import kernel
 from model_core.records import SLOT_S, Routes
 from model_core.roads.network import Network, pace_of
 from model_core.roads.places import CELLS, places

@@ -5,8 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from model_core.arrays import Array, Floats, Ints, kernel, positions
+from model_core.arrays import Array, Floats, Ints
 from model_core.calendar import WEEK_SLOTS
+from model_core.kernels import kernel, positions
 from model_core.records import Routes
 from model_core.roads.network import Network
 from model_core.roads.route_shape import Shape

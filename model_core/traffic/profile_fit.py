@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from model_core.arrays import Floats, Ints, kernel
+from model_core.arrays import Floats, Ints
 from model_core.calendar import WEEK_SLOTS, Calendar
+from model_core.kernels import kernel
 from model_core.records import SLOT_S, Routes
 from model_core.roads.network import Network, pace_of
 from model_core.roads.places import cells, places

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from scipy import optimize, sparse
 
-from model_core.arrays import Flags, Floats, Ints, release_memory
+from model_core.arrays import Flags, Floats, Ints
+from model_core.memory import release_memory
 
 NOISE = 0.17  # of the logarithm of a duration
 ITERATIONS, MEMORY = 45, 5  # of L-BFGS

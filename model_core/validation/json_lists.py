@@ -6,7 +6,8 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Array, Ints, kernel, nest, offsets_of
+from model_core.arrays import Array, Ints, nest, offsets_of
+from model_core.kernels import kernel
 from model_core.validation.raw import JSON_ERRORS, column_of
 
 NULL = msgspec.Raw(b"null")

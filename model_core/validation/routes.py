@@ -3,7 +3,8 @@
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Floats, Ints, kernel
+from model_core.arrays import Floats, Ints
+from model_core.kernels import kernel
 from model_core.records import LABELS, NUMBERS
 from model_core.roads.network import Network
 from model_core.validation.checks import Checks

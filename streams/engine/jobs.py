@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from model_core.arrays import release_memory
+from model_core.memory import release_memory
 from model_core.messages import Verdict
 from model_core.release import Release, version_of
 from model_core.training.course import Course

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model_core.arrays import positions
+from model_core.kernels import positions
 
 
 @settings(derandomize=True, deadline=None)
