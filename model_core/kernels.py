@@ -8,8 +8,9 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numba.np.numpy_support import carray
 
-from model_core.arrays import Array, Ints
+from model_core.arrays import Array, Floats, Ints
 
 _REORDERING = {"reassoc", "contract"}
 FETCH_AHEAD = 48  # rows that are on their way into the cache
@@ -27,9 +28,9 @@ def vectorised(function: Function) -> Function:
     return cast(Function, numba.njit(cache=True, nogil=True, fastmath=_REORDERING, error_model="numpy")(function))
 
 
-def emitted(function: Callable[..., Any]) -> Callable[..., None]:
+def emitted(function: Callable[..., Any]) -> Callable[..., Any]:
     """For what numba has no words for: the function writes LLVM's instructions into the kernel that calls it."""
-    return cast(Callable[..., None], intrinsic(function))
+    return cast(Callable[..., Any], intrinsic(function))
 
 
 @emitted
@@ -46,6 +47,31 @@ def prefetch(_: Any, array: Any, row: Any) -> Any:
         builder.call(function, [address, *map(cgutils.int32_t, flags)])
 
     return numba.void(array, numba.intp), emit
+
+
+@emitted
+def publish_writes(_: Any) -> Any:
+    """For kernels: no other thread sees a later write before the earlier ones. Only x86 promises that by itself."""
+
+    def emit(_: Any, builder: Any, *__: Any) -> None:
+        builder.fence("release")
+
+    return numba.void(), emit
+
+
+@emitted
+def _on_stack(_: Any, like: Any) -> Any:
+    def emit(_: Any, builder: Any, *__: Any) -> Any:
+        room = cgutils.alloca_once(builder, ir.ArrayType(ir.FloatType(), len(like)), zfill=True)
+        return builder.bitcast(room, ir.FloatType().as_pointer())
+
+    return numba.types.CPointer(numba.float32)(like), emit
+
+
+@numba.njit(inline="always")
+def in_registers(like: tuple[int, ...]) -> Floats:
+    """For a kernel's sums: as many zeros as the tuple is long, which need not go to memory. They cannot be returned."""
+    return carray(_on_stack(like), len(like))
 
 
 @numba.njit(inline="always")

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from model_core.arrays import Array, Flags, Floats, Ints
-from model_core.kernels import kernel, prefetch
+from model_core.kernels import kernel, prefetch, publish_writes
 from model_core.records import SLOT_S
 
 SLOT_MIN = SLOT_S // 60
@@ -99,6 +99,7 @@ def _chain(entries: Array, previous: Ints, latest: Ints, start: int, added: Arra
         entries[at] = added[at - start]
         previous[at] = latest[entries[at].key]
         # Readers follow `latest`, so it moves only once the entry behind it is whole.
+        publish_writes()
         latest[entries[at].key] = at
 
 
@@ -107,12 +108,16 @@ def _read(entries: Array, previous: Ints, latest: Ints, size: int, keys: Ints, t
     """Each step along a key's entries misses the cache. So many keys take a step in turn, and the misses overlap."""
     sums, minutes = np.zeros((len(keys), 4), np.float32), np.empty(len(keys), np.int32)
     walkers, places = np.empty(WALKERS, np.uint32), np.empty(WALKERS, np.int32)
+    repeats = np.zeros(len(keys), np.bool_)  # a route stays in one area for many links
+    for i in range(len(keys)):
+        minutes[i] = times[i] / 60
+    for i in range(1, len(keys)):
+        repeats[i] = (keys[i] == keys[i - 1]) & (minutes[i] == minutes[i - 1])
     for first in range(0, len(keys), WALKERS):
         block, count = range(first, min(first + WALKERS, len(keys))), 0
         for i in block:
-            minutes[i] = times[i] / 60
             walkers[count], places[count] = i, latest[keys[i]]
-            count += places[count] >= 0 and not _repeats(keys, minutes, i)
+            count += (places[count] >= 0) & ~repeats[i]
         while count:
             walking, count = count, 0
             for walker in range(walking):
@@ -131,16 +136,10 @@ def _read(entries: Array, previous: Ints, latest: Ints, size: int, keys: Ints, t
                 prefetch(previous, previous[at])
                 count += previous[at] >= 0
         for i in block:
-            if _repeats(keys, minutes, i):
+            if repeats[i]:
                 for column in range(4):
                     sums[i, column] = sums[i - 1, column]
     return sums
-
-
-@kernel
-def _repeats(keys: Ints, minutes: Ints, i: int) -> bool:
-    """A route stays in one area for many links."""
-    return i > 0 and keys[i] == keys[i - 1] and minutes[i] == minutes[i - 1]
 
 
 @kernel
