@@ -27,14 +27,13 @@ from model_core.models.layers import large_zeros
 from model_core.records import SLOT_S, Routes
 from model_core.release import Release
 from model_core.roads.network import Network
-from model_core.roads.places import CELLS, places
+from model_core.roads.places import CELLS
 from model_core.roads.route_shape import shape_of
 from model_core.traffic.inputs import Inputs
 from model_core.traffic.journal import ENTRY
 from model_core.traffic.live import HINDSIGHT_S, Entries, Traffic
 
 FULL_TURNS = repeat(LINKS_AT_ONCE)
-LINKS_TO_COMBINE = 65_536  # at once, so that the head's layers stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -80,10 +79,9 @@ class Snapshot:
         if self.table is None or not (count := np.count_nonzero(cached := self.table.covers(routes.depart))):
             return self.answer(self.inputs(routes))
         if count == len(routes):
-            if len(routes.links) <= LINKS_TO_COMBINE:
+            if len(routes.links) <= (at_once := self.release.model.links_to_combine):
                 return self._combine(self.table.rows, routes)
-            runs = routes.runs(LINKS_TO_COMBINE)
-            return np.concatenate([self._combine(self.table.rows, routes[run]) for run in runs])
+            return np.concatenate([self._combine(self.table.rows, routes[run]) for run in routes.runs(at_once)])
         answers = np.empty((len(routes), 3))
         for rows in np.flatnonzero(cached), np.flatnonzero(~cached):
             answers[rows] = self.predict(routes.take(rows))
@@ -111,18 +109,20 @@ class Snapshot:
         start = max(now // SLOT_S * SLOT_S, self.clock)
         if self.table and self.table.start == start:
             return self
-        week_slot, table, done = self.traffic.calendar.week_slots(np.array([float(start)])), None, 0
-        of_areas = self.traffic.area_inputs(np.arange(CELLS, dtype=np.int32), np.full(CELLS, float(start)))
-        while done < len(self.network):
-            links = np.arange(done, min(done + next(turns), len(self.network)), dtype=np.int32)
+        week_slot, count = self.traffic.calendar.week_slots(np.array([float(start)])), len(self.network)
+        areas = self.traffic.area_inputs(np.arange(CELLS, dtype=np.int32), np.full(CELLS, float(start)))
+
+        def encoded(first: int, stop: int) -> Tensor:
+            links = np.arange(first, stop, dtype=np.int32)
             times, week_slots = np.full(len(links), float(start)), week_slot.repeat(len(links))
-            around = of_areas.take(places(self.network).area[links], axis=1)
-            inputs = self.traffic.link_inputs(self.release.profile, links, times, week_slots, around)
-            rows = self.release.model.encode(LinkBatch.of(self.network, links, inputs, week_slots))
-            table = large_zeros(len(self.network), rows.shape[1]) if table is None else table
-            table[done : done + len(links)] = rows
-            done += len(links)
-        assert table is not None
+            inputs = self.traffic.link_inputs(self.release.profile, links, times, week_slots, areas)
+            return self.release.model.encode(LinkBatch.of(self.network, links, inputs, week_slots))
+
+        # Writing to it takes its page faults now, while no query waits for a turn to end.
+        table, done = large_zeros(count, encoded(0, 1).shape[1]).zero_(), 0
+        while done < count:
+            first, done = done, min(done + next(turns), count)
+            table[first:done] = encoded(first, done)
         return replace(self, table=LinkTable(start, table))
 
     def base_payload(self) -> bytes:

@@ -24,6 +24,7 @@ class Model(nn.Module, ABC):
     """`encode` sees each link alone, so a worker runs it once a slot for the whole city; a request runs `combine`."""
 
     kind: ClassVar[str]
+    links_to_combine: ClassVar[int] = 1 << 20  # at once, which bounds the memory that a large batch takes
     deep: nn.Module  # the part that hourly updates move
 
     def __init__(self, network: Network, random: torch.Generator) -> None:

@@ -1,6 +1,7 @@
 """Routes and their inputs as the tensors that every model reads."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -34,9 +35,11 @@ from model_core.traffic.inputs import STEP, Inputs, Link, Route, link_seconds
 from model_core.traffic.week import CLOCK, LINK_CLOCK
 
 LINK_FEATURES = len(Link) + ATTRIBUTES + LINK_CLOCK
-ROUTE_FEATURES = len(Route) - 1 + CLOCK.shape[1] + TURNS + 2 * ATTRIBUTES + 16
+_CLOCK_AT, _TURNS_AT, _ENDS_AT, _DESCRIBED_AT, ROUTE_FEATURES = accumulate(
+    (len(Route) - 1, CLOCK.shape[1], TURNS, 2 * ATTRIBUTES, 16)
+)
 # Where those hold the time and the weather.
-CLOCK_COLUMNS = range(len(Route) - 1, len(Route) - 1 + CLOCK.shape[1])
+CLOCK_COLUMNS = range(_CLOCK_AT, _TURNS_AT)
 WEATHER_COLUMNS = range(ROUTE_FEATURES - 2, ROUTE_FEATURES)
 
 END_CELLS = 4 * CELLS
@@ -46,6 +49,7 @@ _GIVEN = len(Link)
 _LINK_CENTRE = np.array([-2, 4, 0, 0, 0, 0, 0, 0, 0], np.float32)
 _LINK_SCALE = np.array([2, 0.7, 5, 5, 1, 8, 8, 10, 1], np.float32)
 _ROUTE_SCALE = np.array([15, 10, 10, 15, 15, 10, 12, 1], np.float32)
+_TURN_CENTRE = np.array([3, 1, 1, 0], np.float32)
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ class RouteBatch:
         where = places(network)
         ends, cells = _ends(routes.links, routes.offsets, where.block, where.area)
         features = _route_features(
-            routes.links, ends, routes.numbers, shape.measures, inputs, week_slots, where.attributes, CLOCK
+            routes.offsets, ends, routes.numbers, shape.measures, inputs, week_slots, where.attributes, CLOCK
         )
         arrays = (
             routes.offsets,
@@ -119,18 +123,19 @@ def _link_features(links: Ints, inputs: Ints, week_slots: Ints, attributes: Floa
 
 @kernel
 def _ends(links: Ints, offsets: Ints, block: Ints, area: Ints) -> tuple[Ints, Ints]:
-    """Where in `links` each route's first and last link are, and their cells."""
-    ends, cells = np.empty((len(offsets) - 1, 2), np.int64), np.empty((len(offsets) - 1, 4), np.int64)
-    for route, side in np.ndindex(len(ends), 2):
-        at = ends[route, side] = offsets[route + side] - side
-        cells[route, 2 * side] = 4 * block[links[at]] + 2 * side
-        cells[route, 2 * side + 1] = 4 * area[links[at]] + 2 * side + 1
+    """Each route's first and last link in turn, and their cells."""
+    ends, cells = np.empty(2 * len(offsets) - 2, np.int32), np.empty((len(offsets) - 1, 4), np.int64)
+    for route in range(len(cells)):
+        for side in range(2):
+            link = ends[2 * route + side] = links[offsets[route + side] - side]
+            cells[route, 2 * side] = 4 * block[link] + 2 * side
+            cells[route, 2 * side + 1] = 4 * area[link] + 2 * side + 1
     return ends, cells
 
 
 @kernel
 def _route_features(
-    links: Ints,
+    offsets: Ints,
     ends: Ints,
     numbers: Floats,
     measures: Floats,
@@ -141,36 +146,41 @@ def _route_features(
 ) -> Floats:
     features = np.empty((len(measures), ROUTE_FEATURES), np.float32)
     for route, measure in enumerate(measures):
-        count, km = ends[route, 1] - ends[route, 0] + 1, measure[LENGTH_M] / 1000 + 0.1
+        count, km = offsets[route + 1] - offsets[route], measure[LENGTH_M] / 1000 + 0.1
         rain_mm, visibility_km = numbers[route, 0], numbers[route, 1]
         described = (
-            1.5 * np.log(km / 2.5),
-            2 * np.log(count / km / 20),
+            1.5 * _log(km / 2.5),
+            2 * _log(count / km / 20),
             4 * (min(measure[CROW_M] / 1000 / km, 1.0) - 0.7),
             4 * (min(measure[REACH_M] / 1000 / km, 1.0) - 0.7),
-            np.log1p(measure[BENDING] / km) - 1.0,
-            np.log1p(measure[JUNCTIONS] / km) - 2.0,
-            np.log1p(measure[REVISITS] * 1.0),
-            np.log1p(measure[GAPS] * 1.0),
+            _log(1 + measure[BENDING] / km) - 1.0,
+            _log(1 + measure[JUNCTIONS] / km) - 2.0,
+            _log(1 + measure[REVISITS]),
+            _log(1 + measure[GAPS]),
             1.0 - measure[FIRST_SHARE],
             1.0 - measure[LAST_SHARE],
-            np.log1p(measure[U_TURN_M] / km / 30),
+            _log(1 + measure[U_TURN_M] / km / 30),
             min(measure[EARLY_U_TURNS], 1.0),
             min(measure[LATE_U_TURNS], 1.0),
-            np.log1p(count * 1.0) - 4.0,
-            0.0 if np.isnan(rain_mm) else np.log1p(rain_mm * 1.0),
+            _log(1 + count) - 4.0,
+            0.0 if np.isnan(rain_mm) else _log(1 + rain_mm),
             0.0 if np.isnan(visibility_km) else max(1.0 - visibility_km / 10.0, 0.0),
         )
-        row, at = features[route], 0
-        for column in range(1, inputs.shape[1]):
-            row[at], at = inputs[route, column] * _ROUTE_SCALE[column - 1], at + 1
-        for value in clock[week_slots[route]]:
-            row[at], at = value, at + 1
+        for column in range(_CLOCK_AT):
+            features[route, column] = inputs[route, 1 + column] * _ROUTE_SCALE[column]
+        for column in range(_TURNS_AT - _CLOCK_AT):
+            features[route, _CLOCK_AT + column] = clock[week_slots[route], column]
         for turn in range(TURNS):
-            row[at], at = np.log1p(measure[turn]) - (3, 1, 1, 0)[turn], at + 1
-        for end in ends[route]:
-            for value in attributes[links[end]]:
-                row[at], at = value, at + 1
-        for value in described:
-            row[at], at = value, at + 1
+            features[route, _TURNS_AT + turn] = _log(1 + measure[turn]) - _TURN_CENTRE[turn]
+        for side in range(2):
+            fetch_ahead(attributes, ends, 2 * route + side)
+            for column in range(ATTRIBUTES):
+                features[route, _ENDS_AT + side * ATTRIBUTES + column] = attributes[ends[2 * route + side], column]
+        features[route, _DESCRIBED_AT:] = described
     return features
+
+
+@kernel
+def _log(value: float) -> np.float64:
+    """In single precision, which is several times as quick."""
+    return np.float64(np.log(np.float32(value)))

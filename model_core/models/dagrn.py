@@ -40,6 +40,7 @@ class Dagrn(Model):
     """It starts as the link-time sum. It is not told the weekday, which so few trips would only let it memorise."""
 
     kind = "dagrn"
+    links_to_combine = 1 << 16
     recipe: ClassVar = Recipe(
         graph_steps=3,
         graph_width=8,

@@ -1,11 +1,14 @@
 """The layers that the models share."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from model_core.arrays import Ints
 from model_core.kernels import positions
+from model_core.memory import line_aligned
 from model_core.models.operators import look_up
 
 
@@ -28,7 +31,7 @@ def dropout(x: Tensor, share: float, random: torch.Generator) -> Tensor:
 
 def large_zeros(*shape: int) -> Tensor:
     """numpy asks for huge pages and torch does not, which tells on lookups in a large table."""
-    return torch.from_numpy(np.zeros(shape, np.float32))
+    return torch.from_numpy(line_aligned(math.prod(shape), np.dtype(np.float32)).reshape(shape))
 
 
 class Table(nn.Module):

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from model_core.arrays import Floats, Ints
-from model_core.kernels import fetch_ahead, vectorised
+from model_core.kernels import fetch_ahead, in_registers, vectorised
 from model_core.models.products import LANES, addmm
 
 TILE = 128  # rows at a time, which stay in the nearest cache
+FEW = 512  # rows, for which torch's own is done before a kernel has started
 
 Columns = tuple[int, ...]
 
@@ -43,8 +44,8 @@ def run_sums(values: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
 
 def look_up(table: Tensor, rows: Tensor) -> Tensor:
     """An embedding with a sparse gradient."""
-    if has_kernel(table) and rows.dim() == 1:
-        return cast(Tensor, _LookUp.apply(table, rows))
+    if has_kernel(table) and rows.numel() > FEW:
+        return cast(Tensor, _LookUp.apply(table, rows.flatten())).view(*rows.shape, -1)
     return torch.embedding(table, rows, sparse=True)
 
 
@@ -204,13 +205,16 @@ def _look_up(table: Floats, rows: Ints, columns: Columns) -> Floats:
 
 @vectorised
 def _bag_sums(table: Floats, rows: Ints, weights: Floats, offsets: Ints, columns: Columns) -> Floats:
-    sums = np.zeros((len(offsets) - 1, len(columns)), np.float32)
+    sums = np.empty((len(offsets) - 1, len(columns)), np.float32)
     for run in range(len(sums)):
+        total = in_registers(columns)
         for at in range(offsets[run], offsets[run + 1]):
             fetch_ahead(table, rows, at)
             row, weight = np.uint64(rows[np.uint64(at)]), weights[np.uint64(at)]
             for column in range(len(columns)):
-                sums[run, column] += weight * table[row, column]
+                total[column] += weight * table[row, column]
+        for column in range(len(columns)):
+            sums[run, column] = total[column]
     return sums
 
 

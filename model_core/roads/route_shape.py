@@ -33,7 +33,6 @@ STREET = np.dtype(
         ("spare", np.int32, 2),
     ]
 )
-STRIDE = 16  # links
 Junctions = tuple[Ints, Ints, Ints, Floats]  # the line graph's offsets, targets, turns and angles
 
 
@@ -73,7 +72,7 @@ def _shape(
     share = np.ones(len(links), np.float32)
     moves, stretches = np.empty(len(links), np.int32), np.empty(len(links), np.int32)
     measures = np.zeros((len(offsets) - 1, MEASURES), np.float32)
-    visited, passed_m = np.full(1024, -1, np.int64), np.empty(len(links) + STRIDE)
+    visited, passed_m = np.full(1024, -1, np.int64), np.empty(len(links))
     for number, row in enumerate(measures):
         span = slice(offsets[number], offsets[number + 1])
         route, driven = links[span], share[span]
@@ -127,19 +126,22 @@ def _measure_turns(
 
 @kernel
 def _hash_stretches(route: Ints, streets: Array, passed_m: Floats, stretches: Ints) -> None:
-    """Each stretch's end is found by bisection, which has no branch to mispredict."""
+    """All of the route's stretches grow at once, a link at a time, which makes a loop for vector instructions."""
     total_m, last = 0.0, len(route) - 1
     for at in range(last):
-        passed_m[at] = total_m
+        passed_m[at], stretches[at] = total_m, at + 1
         total_m += streets[np.uint32(route[at])].length_m
-    passed_m[last : last + STRIDE + 1] = np.inf
+    stretches[last] = last
+    for step in range(1, last):
+        growing, ahead_m = False, passed_m[step:last]
+        for at in range(len(ahead_m)):
+            short = ahead_m[at] < passed_m[at] + STRETCH_M
+            stretches[at] += short
+            growing |= short
+        if not growing:
+            break
     for at in range(len(route)):
-        short, goal_m = at, passed_m[at] + STRETCH_M
-        while passed_m[np.uint32(short + STRIDE)] < goal_m:
-            short += STRIDE
-        for step in (STRIDE // 2, STRIDE // 4, STRIDE // 8, 1):
-            short += step * (passed_m[np.uint32(short + step)] < goal_m)
-        ahead = route[np.uint32(min(short + 1, last))]
+        ahead = route[np.uint32(stretches[at])]
         stretches[at] = (route[at] * 1_000_003 + ahead * 2_654_435_761 >> 3) & (STRETCHES - 1)
 
 

@@ -113,8 +113,11 @@ class Traffic:
         *_, lately, weight = self._read("area_trips", areas, times)
         return np.array([now / (now_weight + 15), lately / (weight + 1), np.log1p(weight)])
 
-    def link_inputs(self, profile: Profile, links: Ints, times: Floats, week_slots: Ints, of_areas: Floats) -> Ints:
-        """[links, Link], each for a departure at its time, given the inputs of its area."""
+    def link_inputs(
+        self, profile: Profile, links: Ints, times: Floats, week_slots: Ints, areas: Floats | None = None
+    ) -> Ints:
+        """[links, Link], each for a departure at its time. `areas` is `area_inputs` of every area, at one time."""
+        area = places(self.network).area[links]
         feed_pace = profile.feed_pace(self.network, links, week_slots)
         inputs = np.empty((len(Link), len(links)), np.float32)
         inputs[Link.USUAL_PACE] = profile.trip_pace(self.network, links, week_slots, feed_pace)
@@ -126,7 +129,7 @@ class Traffic:
         inputs[Link.FEED_WEIGHT] = np.log1p(weight)
         *_, lately, weight = self._read("link_trips", links, times)
         inputs[Link.TRIP_SLOWDOWN] = lately / (weight + 3)
-        inputs[AREA_INPUTS] = of_areas
+        inputs[AREA_INPUTS] = self.area_inputs(area, times) if areas is None else areas.take(area, axis=1)
         return np.ascontiguousarray(np.rint(inputs / STEP).astype(np.int16).T)
 
     def route_inputs(self, profile: Profile, routes: Routes, shape: Shape, week_slots: Ints) -> Floats:
@@ -138,9 +141,7 @@ class Traffic:
 
     def inputs(self, profile: Profile, routes: Routes, shape: Shape) -> Inputs:
         counts, week_slots = np.diff(routes.offsets), self.calendar.week_slots(routes.depart)
-        times = routes.depart.repeat(counts)
-        of_areas = self.area_inputs(places(self.network).area[routes.links], times)
-        of_links = self.link_inputs(profile, routes.links, times, week_slots.repeat(counts), of_areas)
+        of_links = self.link_inputs(profile, routes.links, routes.depart.repeat(counts), week_slots.repeat(counts))
         return Inputs(routes, of_links, self.route_inputs(profile, routes, shape, week_slots))
 
     def _read(self, name: str, keys: Ints, times: Floats) -> Floats:

@@ -96,14 +96,15 @@ def _of_routes(
     knots: Floats,
 ) -> Floats:
     found = np.zeros((len(labels), 2), np.float32)
+    for route in range(len(found)):  # a short loop, so that its cache misses overlap
+        found[route, 0] = ends_s[links[offsets[route]], 0] + ends_s[links[offsets[route + 1] - 1], 1]
     for route, driver in enumerate(positions(drivers, labels[:, 0])):
-        row = found[route]
-        row[0] = ends_s[links[offsets[route]], 0] + ends_s[links[offsets[route + 1] - 1], 1]
-        for turn, seconds in enumerate(turn_s):
-            row[0] += seconds * measures[route, turn]
-        if drivers[driver] == labels[route, 0]:
-            for knot, habit in enumerate(habits[driver]):
-                row[1] += habit * knots[week_slots[route], knot]
+        for turn in range(len(turn_s)):
+            found[route, 0] += turn_s[turn] * measures[route, turn]
+        habit = np.float32(0)
+        for knot in range(habits.shape[1]):
+            habit += habits[driver, knot] * knots[week_slots[route], knot]
+        found[route, 1] = habit if drivers[driver] == labels[route, 0] else 0
     return found
 
 

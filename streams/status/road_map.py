@@ -7,7 +7,6 @@ import numpy as np
 from model_core.arrays import Floats, Ints
 from model_core.calendar import DAY_SLOTS
 from model_core.roads.network import Network
-from model_core.roads.places import places
 from model_core.snapshot import Snapshot
 from model_core.traffic.inputs import link_seconds
 
@@ -42,8 +41,7 @@ def delays_pct(snapshot: Snapshot) -> Ints:
 
     def seconds(time: float, week_slot: int) -> Floats:
         times, week_slots = np.full(len(links), float(time)), np.full(len(links), week_slot)
-        of_areas = traffic.area_inputs(places(network).area[links], times)
-        inputs = traffic.link_inputs(snapshot.release.profile, links, times, week_slots, of_areas)
+        inputs = traffic.link_inputs(snapshot.release.profile, links, times, week_slots)
         return link_seconds(network, links, inputs)
 
     now = seconds(snapshot.clock, traffic.calendar.week_slots(np.array([float(snapshot.clock)]))[0])

@@ -13,6 +13,7 @@ sizes = pytest.mark.parametrize("count", [1, 7, TILE, 3 * TILE + 5])
 @pytest.fixture
 def agree(monkeypatch):
     def check(run):
+        monkeypatch.setattr(operators, "FEW", 0)
         found = run(torch.Generator().manual_seed(0))
         monkeypatch.setattr(operators, "has_kernel", lambda _: False)
         assert_close(found, run(torch.Generator().manual_seed(0)), rtol=1e-4, atol=1e-3)
@@ -66,6 +67,7 @@ def test_a_table_is_read_and_moved_by_rows_that_repeat(agree, count, width):
         table, squares = torch.randn(50, width, generator=random, requires_grad=True), torch.full([50], 2.0)
         rows = torch.randint(50, [count], generator=random, dtype=torch.int32)
         read = with_slopes(operators.look_up(table, rows), [table], random)
+        read += with_slopes(operators.look_up(table, rows[:, None].repeat(1, 3)), [table], random)
         operators.adagrad(table.data, squares, rows.long(), torch.randn(count, width, generator=random), 0.3)
         return [*read, table, squares]
 
