@@ -16,6 +16,7 @@ from model_core.matching.timing import time_route
 from model_core.matching.viterbi import SPACING, Break, follow
 from model_core.records import Reject
 from model_core.roads.network import Network
+from model_core.validation.numbers import MAX_SPEED_KMH
 from model_core.validation.raw import RECORD_CHARS
 from model_core.validation.routes import MAX_ROUTE_LINKS
 
@@ -34,6 +35,7 @@ BREAKS = {
     Break.GAP: "has a gap that driving does not explain",
     Break.STOP: "stands still for over 10 minutes",
     Break.TOO_LONG: "is too long for one trip",
+    Break.TOO_FAST: f"would be driven at over {MAX_SPEED_KMH} km/h",
 }
 
 
@@ -167,6 +169,10 @@ def _match(
                 breaks[trace] = Break.TOO_LONG.value
                 continue
             if driven_m < shortest_m or crossed[-1] - crossed[0] < SHORTEST_TRIP_S:
+                continue
+            # The search allows for noise, which over a second or two can add up to any speed.
+            if driven_m * (3.6 / MAX_SPEED_KMH) > crossed[-1] - crossed[0] - 0.01:
+                breaks[trace] = Break.TOO_FAST.value
                 continue
             before = 0
             for i in range(len(route)):  # in whole hundredths, so that the times add up

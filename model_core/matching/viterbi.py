@@ -33,6 +33,7 @@ class Break(IntEnum):
     GAP = 3
     STOP = 4
     TOO_LONG = 5
+    TOO_FAST = 6
 
 
 @kernel

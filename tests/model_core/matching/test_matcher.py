@@ -198,7 +198,12 @@ def test_a_network_without_geometry_is_refused():
         Matcher(network_of(link_table([DEAD_END]).drop("geometry")))
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+def test_a_jump_that_no_vehicle_could_make_is_no_trip():
+    trace = np.array([[200, 200, 0.01], [200, 279, 0.02], [200, 252, 0.03], [200, 195, 1.03]])
+    assert match(trace) == ([], ["would be driven at over 300 km/h"])
+
+
+@settings(max_examples=150)
 @given(
     st.lists(
         st.tuples(st.floats(-300, 300), st.floats(-300, 300), st.sampled_from([0.01, 1, 10, 60, 400])),
