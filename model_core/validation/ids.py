@@ -20,6 +20,7 @@ from model_core.validation.raw import (
 )
 
 MAX_ID_BYTES = 256
+MAX_SHARED_CHARS = 64  # of a value that is repeated for each reading of a slot, or each fix of a trace
 NOT_AN_ID = "must be text or an integer"
 NOT_A_LIST = "must be a list: a JSON array, or values separated by spaces"
 TOO_LONG = f"must be at most {MAX_ID_BYTES} bytes long"

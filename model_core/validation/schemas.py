@@ -6,7 +6,7 @@ import msgspec
 
 from model_core.messages import Alert
 from model_core.records import LABELS, NUMBERS, Reject
-from model_core.validation.ids import MAX_ID_BYTES
+from model_core.validation.ids import MAX_ID_BYTES, MAX_SHARED_CHARS
 from model_core.validation.numbers import RANGES
 from model_core.validation.routes import MAX_ROUTE_LINKS
 from model_core.validation.times import EARLIEST, LATEST
@@ -14,6 +14,8 @@ from model_core.validation.times import EARLIEST, LATEST
 Schema = dict[str, Any]
 
 ID: Schema = {"type": ["string", "integer"], "minLength": 1, "maxLength": MAX_ID_BYTES}
+ID |= {"minimum": -(2**63), "maximum": 2**64 - 1}  # few JSON libraries keep a longer integer whole
+SHARED_ID = ID | {"maxLength": MAX_SHARED_CHARS}
 ROUTE: Schema = {"type": "array", "items": ID, "minItems": 1, "maxItems": MAX_ROUTE_LINKS}
 TIME: Schema = {
     "description": "ISO 8601, or epoch seconds or milliseconds. No offset means the city's zone.",
@@ -68,8 +70,8 @@ _ABOUT_TRACE = {"driver_id": ID, "vehicle_type": ID, "end": {"type": "boolean"}}
 _FIX = _record("A GPS fix.", {"trip_id": ID, "time": TIME, "lon": _DEGREES, "lat": _DEGREES}, _ABOUT_TRACE)
 _TRACE = _record(
     "The fixes of a trip, as arrays of one length.",
-    {"trip_id": ID, "time": _array(TIME), "lon": _array(_DEGREES), "lat": _array(_DEGREES)},
-    _ABOUT_TRACE,
+    {"trip_id": SHARED_ID, "time": _array(TIME), "lon": _array(_DEGREES), "lat": _array(_DEGREES)},
+    _ABOUT_TRACE | {"driver_id": SHARED_ID, "vehicle_type": SHARED_ID},
 )
 _END = _record("The end of a trip.", {"trip_id": ID, "end": {"const": True}}, {"lon": _NULL, "lat": _NULL})
 

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from model_core.matching.fixes import FIELDS, check_fixes
-from model_core.validation.ids import parse_ids
+from model_core.validation.ids import MAX_SHARED_CHARS, parse_ids
 from model_core.validation.raw import column_of
 from streams.gps.files import ARRAYS, NO_POINTS, UNEVEN
-from streams.messages.decoding import MAX_SHARED_CHARS, Decoded, RecordFormat, Records, checked
+from streams.messages.decoding import Decoded, RecordFormat, Records, checked
 
 LONG_LABEL = f"must be an id of at most {MAX_SHARED_CHARS} characters"
 

@@ -20,6 +20,7 @@ from model_core.records import Reject
 from model_core.roads.network import Network
 from model_core.validation.checks import Checks
 from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS, EventRules
+from model_core.validation.ids import MAX_SHARED_CHARS
 from model_core.validation.json_lists import NULL, column_of_json, count_items
 from model_core.validation.raw import JSON_ERRORS, RECORD_CHARS, column_of, joined, json_fault, strict_json, value_at
 
@@ -30,7 +31,6 @@ MAX_RECORDS = 100_000  # in one message
 MAX_RECORD_BYTES = 2**22
 MAX_FAULTS = 10_000  # in a batch; past this, those of one message with one cause are counted and not listed
 PART_MESSAGES, PART_BYTES = 2000, 2**20
-MAX_SHARED_CHARS = 64  # of a value that is repeated for each reading of a slot
 
 EMPTY = "is empty"
 TOO_MANY = f"must hold at most {MAX_RECORDS} records"

@@ -16,7 +16,7 @@ from model_core.validation.numbers import RANGES
 from model_core.validation.schemas import topic_schema
 from streams.gps.messages import decode_fixes
 from streams.messages.decoding import Decoder
-from tests.support.street import NOON, READING, STREET, TRIP, ZONE, seeded, spoilt
+from tests.support.street import NOON, READING, STREET, TRIP, ZONE, spoilt
 
 # To later drafts 1e300 is an integer, though it has lost the digits that would make it an id.
 Validator = validators.extend(Draft202012Validator, type_checker=Draft4Validator.TYPE_CHECKER)
@@ -43,7 +43,7 @@ def verdicts(topic, message):
 
 
 @pytest.mark.parametrize(("topic", "message", "fields"), MESSAGES)
-@settings(seeded, max_examples=60)
+@settings(max_examples=60)
 @given(data=st.data())
 def test_what_fits_a_schema_is_accepted(topic, message, fields, data):
     fits, reasons = verdicts(topic, data.draw(spoilt(message, fields)))
@@ -60,6 +60,14 @@ def test_schema_and_decoder_agree_on_required_fields_and_on_limits(topic, messag
     for each in bad:
         fits, reasons = verdicts(topic, each)
         assert (fits, bool(reasons)) == (False, True), each
+
+
+@pytest.mark.parametrize(("topic", "message", "fields"), [MESSAGES[0], *MESSAGES[3:5]])
+@pytest.mark.parametrize("name", ["x" * 64, "x" * 65, "x" * 257, 2**64 - 1, 10**300])
+def test_schema_and_decoder_agree_on_the_length_of_ids(topic, message, fields, name):
+    for field in {"trip_id", "driver_id"} & set(fields):
+        fits, reasons = verdicts(topic, message | {field: name})
+        assert fits != bool(reasons)
 
 
 def test_the_trip_schema_names_every_field():
