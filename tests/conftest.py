@@ -2,8 +2,25 @@ import os
 import uuid
 
 import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from tests.support.kafka import Broker, missing_tools
+
+settings.register_profile(
+    "seeded", derandomize=True, max_examples=120, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.register_profile("search", settings.get_profile("seeded"), derandomize=False, max_examples=3000)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def same_examples():
+    """Hypothesis also draws on the constants of whichever modules are loaded, which depends on the order of tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        if settings().derandomize:
+            patch.setattr(providers, "_get_local_constants", providers.Constants)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from model_core.queries import FIELDS, QueryError, parse_queries
 from model_core.records import label_key
 from model_core.validation import network_of
 from model_core.validation.raw import column_of
-from tests.support.street import NOON, STREET, ZONE, seeded, spoilt
+from tests.support.street import NOON, STREET, ZONE, spoilt
 
 NOW = NOON + 1
 
@@ -101,7 +101,6 @@ def test_an_arrow_table_may_be_sliced_chunked_and_of_any_id_type(item):
     assert len(parse(table[:0])[0]) == len(parse([])[0]) == 0
 
 
-@seeded
 @given(st.lists(spoilt({"links": [100, 101]}, FIELDS), min_size=1, max_size=6))
 def test_dicts_and_tables_give_the_same_routes_and_errors(queries):
     columns = {name: column_of([query.get(name) for query in queries]) for name in FIELDS}

@@ -165,7 +165,7 @@ def test_a_partitions_only_record_is_stored_once_the_others_vouch_for_it():
     assert EIGHT + 1 in stream.stored
 
 
-@settings(derandomize=True, max_examples=50, deadline=None)
+@settings(max_examples=50)
 @given(st.lists(st.floats(1, 4 * DAY), min_size=3, max_size=40), st.integers(1, 10))
 def test_a_thin_feed_loses_nothing_and_nothing_comes_late(gaps, batch):
     stream, times = Stream("a"), (EIGHT + np.cumsum(gaps)).tolist()
@@ -199,7 +199,7 @@ def test_files_with_no_clear_majority_are_left_alone(times):
     assert set_aside(events(times)).trips["time"].to_list() == times
 
 
-@settings(derandomize=True, max_examples=100, deadline=None)
+@settings(max_examples=100)
 @given(st.lists(st.sampled_from([1, -MINUTE, HOUR, HOUR + 1, -2 * HOUR, -400 * DAY, 6 * DAY]), max_size=6))
 def test_the_quick_way_for_a_steady_batch_changes_nothing(gaps):
     quick, slow = Stream("a"), Stream("a")

@@ -3,7 +3,6 @@
 from zoneinfo import ZoneInfo
 
 import polars as pl
-from hypothesis import settings
 from hypothesis import strategies as st
 
 from model_core.validation import network_of
@@ -17,8 +16,6 @@ READING = {"link_id": 100, "slot_start": NOON, "speed_kmh": 30}
 STREET = network_of(
     pl.DataFrame({"link_id": range(100, 110), "from_node": range(10), "to_node": range(1, 11), "length_m": 200.0})
 )
-
-seeded = settings(derandomize=True, deadline=None, max_examples=120, database=None)
 
 _scalars = (
     st.none()

@@ -45,7 +45,7 @@ def test_the_product_reads_the_files_without_a_reject(tmp_path):
     assert pl.read_parquet(tmp_path / "gps.parquet")["trip_id"].n_unique() == 2400
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=25)
 @given(st.integers(100, 3000), st.integers(4, 90), st.sampled_from([None, 0]), st.integers(0, 1000))
 def test_routes_are_connected_and_link_times_add_up(links, route_links, new_road_day, seed):
     city = simulate(Scenario(links, 1, 50, route_links=route_links, new_road_day=new_road_day, feed_coverage=0), seed)

@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from model_core.roads.link_index import LinkIndex
-from tests.support.street import seeded
 
 EDGES = [0, -1, 7, "7", "007", "-0", "+7", "7.0", "", "-", 2**63 - 1, 2**63, -(2**63), -(2**63) - 1, 2**64 + 7]
 ids = st.sampled_from(EDGES) | st.integers(-9, 30) | st.integers() | st.text(max_size=4)
@@ -14,7 +13,6 @@ def index_of(names):
     return LinkIndex(pl.Series([None, *map(str, names)], dtype=pl.String))
 
 
-@seeded
 @given(st.lists(ids, unique_by=str) | st.lists(st.integers(-9, 30), unique=True), st.lists(ids))
 def test_the_index_agrees_with_a_dict_of_texts(names, others):
     index, rows = index_of(names), {str(name): row for row, name in enumerate(names, 1)}

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from model_core.traffic.journal import WALKERS, Journal, entries_of
@@ -16,7 +16,6 @@ def entries(observations):
     return entries_of(keys, 300.0 * (slots + 1) + 60 * late_min, slots, values, np.ones(len(keys)))
 
 
-@settings(derandomize=True, deadline=None)
 @given(OBSERVATIONS, st.integers(0, 2), st.integers(30_000, 35_000), st.integers(1, 5))
 def test_a_read_sums_just_what_was_known_at_its_time(observations, key, time, pieces):
     journal = Journal.empty(3)

@@ -26,7 +26,7 @@ def test_a_trace_that_never_ends_is_closed_at_a_limit():
     assert len(traces.pop_closed()) == 1
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
+@settings(max_examples=300)
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(-20, 40), st.booleans()), max_size=30), st.data())
 def test_a_successor_closes_exactly_the_traces_that_were_open_at_the_checkpoint(steps, data):
     first, generation, log, now, closed = OpenTraces(60, None), [0] * 4, [], 1000, []

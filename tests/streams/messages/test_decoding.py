@@ -21,7 +21,7 @@ from streams.messages.decoding import (
     reject_of,
 )
 from tests.support.spoiling import spoil_value
-from tests.support.street import NOON, READING, STREET, TRIP, ZONE, any_value, seeded, spoilt
+from tests.support.street import NOON, READING, STREET, TRIP, ZONE, any_value, spoilt
 
 DECODER = Decoder(STREET, ZONE)
 SLOT = READING | {"link_id": [100, 101], "speed_kmh": [10, 20]}
@@ -129,7 +129,6 @@ def messages(record, fields):
     ],
     ids=["trips", "readings", "slots"],
 )
-@seeded
 @given(data=st.data())
 def test_no_message_raises_and_none_is_judged_by_its_neighbours(decode, schema, strategy, data):
     values = data.draw(strategy)
@@ -173,7 +172,6 @@ def test_a_flood_of_bad_readings_is_counted_by_message_and_cause():
     assert reject_of(decoded.faults[1], "t", {}, b"").place == {"item": 2, "count": MAX_FAULTS}
 
 
-@seeded
 @given(st.lists(any_value | st.text('",]\\[{'), min_size=1))
 def test_the_items_of_an_array_are_counted_whatever_they_hold(items):
     assert count_items(json.dumps(items).encode()) == len(items)
