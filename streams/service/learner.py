@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 BACKLOG_S = 600  # events this far ahead of a job, beyond the time that it has run, are a backlog
 HUNG_S = 60  # past its timeout, a job that has not stopped itself is given up
+STOP_S = 60  # at the end, for a job to stop
 STALLED_S = 600
 STEP_EVERY_S = 0.2
 RETRY_S = 2
@@ -116,7 +117,7 @@ class Learner:
         finally:
             if self.training:
                 self.training.job.cancel()
-                await asyncio.to_thread(self.training.thread.join, HUNG_S)
+                await asyncio.to_thread(self.training.thread.join, STOP_S)
             self._decoding.close()
             self._thread.close()
 

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 SESSION_S = 10
 WAIT_S = 15  # for the session of a learner that has died to run out
+JOIN_S = 60
 
 
 class Lease:
@@ -37,7 +38,7 @@ class Lease:
         self._consumer.subscribe([cluster.topic("models")], on_assign=self._on_assign, on_revoke=self._on_revoke)
 
     def acquire(self) -> None:
-        deadline = time.monotonic() + 4 * WAIT_S
+        deadline = time.monotonic() + JOIN_S
         while not self._held:
             self._poll(0.05)
             if time.monotonic() > deadline:
