@@ -48,6 +48,10 @@ class Cluster:
     def topic(self, name: TopicName) -> str:
         return self.settings.topics.get(name, f"{self.city}.{name}")
 
+    @property
+    def learner_group(self) -> str:
+        return f"{self.city}.learner"
+
     def producer(self, **extra: Any) -> Producer:
         """Keeps order and writes no duplicates across retries."""
         return self._client(Producer, {"enable_idempotence": True, **extra})
