@@ -11,7 +11,7 @@ from serving.kafka import Cluster
 from tests.support.kafka import USER, free_port
 from tests.support.processes import finished, started
 from tests.support.serving import call
-from tests.support.streams import read_topic, send
+from tests.support.streams import has_stored_all, read_topic, send
 
 SCENARIO = Scenario(links=100, days=1, trips_per_day=900, route_links=5)
 
@@ -36,11 +36,13 @@ def stored_ids(folder):
         return sorted(trip_id for trips in stored_trips(store) for trip_id in trips["trip_id"])
 
 
-def test_after_kill_9_mid_hour_every_trip_is_stored_exactly_once(town, flags, brokers, city):
+def test_after_kill_9_mid_hour_every_trip_is_stored_exactly_once(town, flags, brokers, city, monkeypatch):
+    monkeypatch.setenv("DSETA_STREAM__IDLE_S", "1000")  # or the clock would run on while the test waits
     cluster, trips = Cluster(brokers, city), in_order(town)
     flags |= {"brokers": brokers, "city": city, "model": "link-sum"}
     with started("run", **flags) as learner:
         learner.wait_until_ready("/healthz")
+        send(cluster, "traffic", town.traffic.group_by("slot_start").all().sort("slot_start").to_dicts())
         send(cluster, "trips", [*trips[:400], None])
         learner.wait_for(lambda: learner.metric("dseta_closed_seconds") > trips[380]["depart"])
         send(cluster, "trips", [*trips[400:600], b"\xff"])
@@ -48,6 +50,7 @@ def test_after_kill_9_mid_hour_every_trip_is_stored_exactly_once(town, flags, br
     send(cluster, "trips", trips[600:])
     with started("run", **flags) as learner:
         learner.wait_for(lambda: learner.metric("dseta_closed_seconds") > trips[-20]["depart"])
+        learner.wait_for(lambda: has_stored_all(cluster))
         assert learner.metric("dseta_duplicate_trips_total") == learner.metric("dseta_late_trips_total") == 0
         assert learner.terminate() == 0
     assert stored_ids(flags["store"]) == sorted(town.trips["trip_id"])

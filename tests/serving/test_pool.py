@@ -93,7 +93,7 @@ def test_killing_the_parent_ends_its_children(cluster, publisher):
         assert len(family) == 3
         parent.kill()
         eventually(lambda: all(map(has_ended, family)))
-        assert not is_listening(port)
+        eventually(lambda: not is_listening(port))  # a process is a zombie before its other threads have ended
 
 
 def test_a_child_that_dies_ends_the_whole_with_an_error(cluster, publisher):

@@ -2,6 +2,7 @@ import asyncio
 import multiprocessing
 import queue
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -84,7 +85,13 @@ def test_while_the_broker_is_down_workers_serve_on_and_publishing_can_be_tried_a
     first, second = run.of_kind("base")[-2:]
     monkeypatch.setattr("serving.publisher.DELIVERY_TIMEOUT_MS", 3000)
     publisher = Publisher(Cluster(broker.address, city))
-    publisher.publish([first])
+
+    def published_in_time():
+        with suppress(dseta.BrokerError):
+            publisher.publish([first])
+            return True
+
+    eventually(published_in_time)
     monkeypatch.undo()
     with dseta.Subscriber(broker.address, city) as worker:
         worker.wait_until_ready()

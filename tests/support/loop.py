@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import chain, cycle
 from zoneinfo import ZoneInfo
 
@@ -44,6 +45,7 @@ def run_loop(brokers, city, network, trips, traffic, zone, store, train_from=Non
     kafka = {"brokers": brokers, "city": city}
     feeds = trip_messages(trips, ZoneInfo(zone), STANDARD), traffic_messages(traffic, ZoneInfo(zone), STANDARD, 0)
     end = max(np.nanmax(times) for times, _ in chain(*feeds) if len(times)) // 60 * 60
+    last_night = datetime.fromtimestamp(end, ZoneInfo(zone)).replace(hour=0, minute=0).timestamp()
     queries = [{"links": links} for links in next(read_slices(trips))["links"].head(50).to_list()]
     with ExitStack() as stack:
         learner = stack.enter_context(
@@ -59,7 +61,7 @@ def run_loop(brokers, city, network, trips, traffic, zone, store, train_from=Non
 
         start = time.monotonic()
         assert Process("replay", trips=trips, traffic=traffic, timezone=zone, **kafka).wait(None) == 0
-        learner.wait_for(lambda: learner.has_learned(end, 1), timeout_s)
+        learner.wait_for(lambda: learner.has_learned(end, 1) and _last_round(learner) >= last_night, timeout_s)
         duration_s = time.monotonic() - start
         stored, late = (int(learner.metric(f"dseta_{name}_total")) for name in ("trips", "late_trips"))
         learner_exit = learner.terminate()
@@ -72,6 +74,11 @@ def run_loop(brokers, city, network, trips, traffic, zone, store, train_from=Non
         dated = [query | {"depart": last.clock + 60} for query in queries]
         answers = [call(worker.port, "/v1/eta", dated)[1] for worker in workers]
         return Loop([load.result() for load in loads], answers, stored, late, learner_exit, duration_s)
+
+
+def _last_round(learner):
+    """When the last that has ended was due."""
+    return max((verdict["time"] for verdict in call(learner.port, "/v1/status", b"")[1]["verdicts"]), default=0)
 
 
 def _ask(port, queries, stop):

@@ -12,6 +12,7 @@ from confluent_kafka import TopicPartition
 
 from model_core.messages import Alert
 from streams.engine.stats import Stats
+from streams.kafka.survey import Surveyor
 
 
 def send(cluster, name, values, partition=0):
@@ -28,6 +29,14 @@ def read_topic(cluster, name):
         start, end = consumer.get_watermark_offsets(TopicPartition(cluster.topic(name), 0), timeout=30)
         consumer.assign([TopicPartition(cluster.topic(name), 0, start)])
         return [message.value() for message in consumer.consume(end - start, 30)] if end > start else []
+
+
+def has_stored_all(cluster):
+    """By the offsets that the learner commits. Its lag is only as fresh as its last look at the topics."""
+    extents = Surveyor(cluster, None).extents().values()
+    ends = {TopicPartition(cluster.topic(at.kind), at.number): at.end for at in extents if at.end}
+    with closing(cluster.consumer(cluster.learner_group)) as consumer:
+        return [at.offset for at in consumer.committed(list(ends), timeout=30)] == list(ends.values())
 
 
 class ScriptedEngine:

@@ -3,7 +3,6 @@
 import json
 import logging
 import random
-import time
 from collections import Counter, defaultdict
 from contextlib import closing
 from dataclasses import dataclass
@@ -15,11 +14,10 @@ from model_core.snapshot import decode_network
 from replay_store.check import check, stored_readings, stored_trips
 from replay_store.store import Store
 from serving.publisher import Publisher
-from streams.service.kafka_source import SURVEY_EVERY_S
 from tests.support.faults.deployment import Deployment
 from tests.support.faults.kinds import FAULTS
 from tests.support.serving import call, eventually
-from tests.support.streams import read_topic
+from tests.support.streams import has_stored_all, read_topic
 
 log = logging.getLogger(__name__)
 
@@ -64,10 +62,9 @@ def _drain(city):
             return not awaited
 
         eventually(all_on_topic)
-    time.sleep(2 * SURVEY_EVERY_S)  # for the learner to see the ends of the topics
     learner = city.learner
     learner.wait_for(lambda: learner.metric("dseta_closed_seconds") >= city.feed.now)
-    learner.wait_for(lambda: not learner.metric("dseta_lag_messages"))
+    learner.wait_for(lambda: has_stored_all(city.cluster))
     assert learner.terminate() == 0
     newest = Publisher(city.cluster).latest().version
     for worker in city.workers:
