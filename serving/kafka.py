@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
@@ -26,6 +26,8 @@ _NEW_TOPICS: dict[TopicName, dict[str, Any]] = {
     "gps": {"num_partitions": 8},  # as many matchers can share the work
     "models": {"num_partitions": 1, "config": {**_KEPT_WHOLE, "segment.bytes": str(2**27)}},  # disk is freed by segment
 }
+# A new topic, or one whose broker has just restarted, is without a leader for a moment.
+_ELECTING = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE, KafkaError.OFFSET_NOT_AVAILABLE)
 _CAUSES = {
     KafkaError._AUTHENTICATION: "refused the login; check kafka.sasl_username, sasl_password and sasl_mechanism",
     KafkaError._SSL: "failed the TLS handshake; check kafka.security_protocol and ssl_ca_location",
@@ -126,6 +128,18 @@ class Cluster:
         # Asked about one topic by name, a broker may create it, with the wrong settings.
         found = admin.list_topics(timeout=TIMEOUT_S).topics.get(topic)
         return len(found.partitions) if found else 0
+
+
+def watermarks(reader: Consumer, topic: str, number: int = 0) -> tuple[int, int]:
+    """The offsets of a partition's first message and after its last."""
+    deadline = time.monotonic() + TIMEOUT_S
+    while True:
+        try:
+            return reader.get_watermark_offsets(TopicPartition(topic, number), timeout=TIMEOUT_S)
+        except KafkaException as error:
+            if error.args[0].code() not in _ELECTING or time.monotonic() > deadline:
+                raise BrokerError(f"cannot read the topic {topic}: {error.args[0].str()}") from None
+            time.sleep(0.1)
 
 
 def _native(key: str) -> str:

@@ -6,18 +6,16 @@ from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import Consumer, Message, TopicPartition
 
 from model_core.errors import FormatError
 from model_core.messages import Update
-from serving.kafka import TIMEOUT_S, BrokerError, Cluster
+from serving.kafka import TIMEOUT_S, BrokerError, Cluster, watermarks
 
 FORMAT = 1
 CHUNK_BYTES = 900_000  # brokers and clients refuse messages over about 1 MB by default
 MANIFEST_KEY = b"manifest"
 FIRST_CHUNK_KEY = b"chunk/0"
-# A new topic, or one whose broker has just restarted, is without a leader for a moment.
-_ELECTING = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE, KafkaError.OFFSET_NOT_AVAILABLE)
 
 
 class UnknownFormatError(FormatError):
@@ -80,7 +78,7 @@ def open_reader(cluster: Cluster) -> Consumer:
 
 def newest_manifest(reader: Consumer, topic: str) -> Manifest | None:
     """Reads back from the end in growing steps, past whatever was cut off or damaged."""
-    low, end = _extent(reader, topic)
+    low, end = watermarks(reader, topic)
     step = 1
     while end > low:
         start = max(low, end - step)
@@ -94,17 +92,6 @@ def newest_manifest(reader: Consumer, topic: str) -> Manifest | None:
                 continue
         end, step = start, 2 * step
     return None
-
-
-def _extent(reader: Consumer, topic: str) -> tuple[int, int]:
-    deadline = time.monotonic() + TIMEOUT_S
-    while True:
-        try:
-            return reader.get_watermark_offsets(TopicPartition(topic, 0), timeout=TIMEOUT_S)
-        except KafkaException as error:
-            if error.args[0].code() not in _ELECTING or time.monotonic() > deadline:
-                raise BrokerError(f"cannot read the topic {topic}: {error.args[0].str()}") from None
-            time.sleep(0.1)
 
 
 def _read(reader: Consumer, topic: str, start: int, end: int) -> Iterator[Message]:

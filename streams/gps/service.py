@@ -16,7 +16,7 @@ from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 
 from model_core.matching.matcher import CARRIED, Matcher
 from model_core.records import Reject
-from serving.kafka import TIMEOUT_S, BrokerError, Cluster
+from serving.kafka import TIMEOUT_S, BrokerError, Cluster, watermarks
 from streams.gps.files import ARRAYS
 from streams.gps.messages import decode_fixes
 from streams.gps.traces import FIX_BYTES, OpenTraces, Piece, Trace
@@ -163,10 +163,10 @@ class _Member:
             return
         try:
             committed = consumer.committed(partitions, timeout=TIMEOUT_S)
-            extents = [consumer.get_watermark_offsets(partition, timeout=TIMEOUT_S) for partition in partitions]
         except KafkaException as error:
             raise BrokerError(f"cannot find where to go on in {self._topic}: {error.args[0].str()}") from None
-        for at, (start, end) in zip(committed, extents, strict=True):
+        for at in committed:
+            start, end = watermarks(consumer, self._topic, at.partition)
             if 0 <= at.offset < start:
                 lost = f"offsets {at.offset} to {start - 1}"
                 log.error("%s partition %d: %s were deleted before they were matched", self._topic, at.partition, lost)

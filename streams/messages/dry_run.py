@@ -15,7 +15,7 @@ from confluent_kafka import KafkaException, TopicPartition
 from model_core.arrays import Ints, flatten
 from model_core.records import SLOT_S, Events, Reject
 from model_core.roads.network import Network
-from serving.kafka import TIMEOUT_S, BrokerError, Cluster
+from serving.kafka import TIMEOUT_S, BrokerError, Cluster, watermarks
 from streams.messages.avro import Registry
 from streams.messages.batches import Batch
 from streams.messages.decoding import Decoder, Kind
@@ -48,7 +48,7 @@ def _last_messages(cluster: Cluster, kind: Kind, count: int) -> Batch:
         if known is None and (kind == "trips" or kind in cluster.settings.topics):
             raise BrokerError(f"there is no topic {topic}; check --city and kafka.topics")
         numbers = known.partitions if known else {}
-        ends = {n: consumer.get_watermark_offsets(TopicPartition(topic, n), timeout=TIMEOUT_S) for n in numbers}
+        ends = {number: watermarks(consumer, topic, number) for number in numbers}
         unread = {number: end for number, (start, end) in ends.items() if start < end}
         share = math.ceil(count / max(len(unread), 1))
         consumer.assign([TopicPartition(topic, n, max(ends[n][0], end - share)) for n, end in unread.items()])

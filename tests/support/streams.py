@@ -11,6 +11,7 @@ import uvloop
 from confluent_kafka import TopicPartition
 
 from model_core.messages import Alert
+from serving.kafka import watermarks
 from streams.engine.stats import Stats
 from streams.kafka.survey import Surveyor
 
@@ -26,7 +27,7 @@ def send(cluster, name, values, partition=0):
 def read_topic(cluster, name):
     """The values in the first partition."""
     with closing(cluster.consumer("test", fetch_wait_max_ms=10)) as consumer:
-        start, end = consumer.get_watermark_offsets(TopicPartition(cluster.topic(name), 0), timeout=30)
+        start, end = watermarks(consumer, cluster.topic(name))
         consumer.assign([TopicPartition(cluster.topic(name), 0, start)])
         return [message.value() for message in consumer.consume(end - start, 30)] if end > start else []
 

@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from model_core.matching.matcher import Matcher
 from serving.kafka import Cluster
@@ -81,6 +81,23 @@ def test_fixes_may_come_as_avro(cluster):
         cluster = Cluster(cluster.brokers, cluster.city, KafkaSettings(schema_registry=registry.settings))
         with in_background(match_from_kafka(Matcher(grid()), cluster, None, 1)):
             assert [trip["links"] for trip in read(cluster, "trips", 1)] == [LINKS]
+
+
+def test_a_matcher_waits_for_a_partition_that_has_no_leader_yet(cluster, monkeypatch):
+    errors = [KafkaException(KafkaError(KafkaError.NOT_LEADER_FOR_PARTITION))]
+
+    class Electing(Consumer):
+        def get_watermark_offsets(self, *given, **named):
+            if errors:
+                raise errors.pop()
+            return super().get_watermark_offsets(*given, **named)
+
+    send(cluster, "gps", [whole("whole")])
+    monkeypatch.setattr("serving.kafka.Consumer", Electing)
+    with in_background(match_from_kafka(Matcher(grid()), cluster, None, 1)) as task:
+        wait_for(lambda: not errors)
+        wait_for(lambda: task.done() or read_topic(cluster, "trips"))
+        assert not task.done()
 
 
 def test_matchers_share_the_topic_and_lose_nothing_when_one_is_killed(cluster, tmp_path):
