@@ -14,7 +14,6 @@ from zoneinfo import ZoneInfo
 import polars as pl
 import torch
 
-from benchmarks.cities import CACHE
 from dseta.simulator import city_of_size, simulate_days
 from model_core.calendar import DAY_S
 from model_core.messages import Update
@@ -26,6 +25,7 @@ from serving.publisher import Publisher
 from streams.engine import Engine
 from streams.engine.jobs import Job
 from streams.files.readers import read_events, read_network
+from tests.support.folders import CACHE
 from tests.support.kafka import Broker
 from tests.support.processes import started
 from tests.support.serving import call

@@ -1,6 +1,5 @@
 """Simulated cities that are being served, for the benchmarks of speed. Each is made once, and kept in the cache."""
 
-import os
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -16,8 +15,8 @@ from model_core.settings import LearningSettings
 from replay_store.store import Store
 from streams.engine import Engine
 from streams.files.readers import read_events, read_network
+from tests.support.folders import CACHE
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "dseta"
 SIZES = 75_000, 1_800_000
 FIRST_HOUR, TRAINED_AT, LAST_HOUR = 5, 8, 10
 

@@ -18,9 +18,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from urllib.request import urlopen
 
+from tests.support.folders import DATA
 from tests.support.kafka import Broker, free_port
 
-DATA = Path(os.environ.get("DSETA_DATA", "../shared/data")).absolute()
 HELP_RUNS = 11
 
 

@@ -3,7 +3,6 @@
 python -m benchmarks.ingest [LINKS...]
 """
 
-import os
 import sys
 import time
 from contextlib import closing, contextmanager
@@ -21,11 +20,11 @@ from benchmarks.ingest_peers import run_faust, run_quix
 from dseta.simulator import city_of_size, simulate
 from model_core.records import SLOT_S
 from serving.kafka import Cluster
+from tests.support.folders import CACHE
 from tests.support.kafka import Broker
 from tests.support.processes import started
 from tests.support.serving import call
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "dseta"
 MESSAGES = {"trips": 300_000, "traffic": 1_200_000}
 LONGEST_S = 4  # of CPU time; a contender that has not finished by then is judged on what it has stored
 

@@ -1,20 +1,20 @@
 """The whole loop on San Francisco, through Apache Kafka: `python -m benchmarks.loop`."""
 
-import os
 import sys
 from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tests.support.folders import DATA
 from tests.support.kafka import Broker
 from tests.support.loop import largest_difference_s, run_loop
 
-DATA = Path(os.environ.get("DSETA_DATA", "../shared/data")) / "san-francisco"
+CITY = DATA / "san-francisco"
 
 
 def main():
     with TemporaryDirectory() as folder, Broker(Path(folder, "kafka"), jvm_flags=["-Xmx1g"]) as broker:
-        files = DATA / "links.csv", DATA / "trips.parquet", DATA / "traffic.parquet"
+        files = CITY / "links.csv", CITY / "trips.parquet", CITY / "traffic.parquet"
         store = Path(folder, "store")
         loop = run_loop(broker.address, "sf", *files, "America/Los_Angeles", store, "2008-05-26", timeout_s=7200)
     print(f"{loop.trips} trips ({loop.late_trips} late) learned in {loop.duration_s:.0f} s")

@@ -28,9 +28,9 @@ from model_core.roads.osm import import_links
 from model_core.validation.links import network_of
 from streams.files.readers import read_network
 from streams.gps.files import read_fixes
+from tests.support.folders import DATA
 from tests.support.roads import polyline_of
 
-DATA = Path(os.environ.get("DSETA_DATA", "../shared/data"))
 CITY = DATA / "san-francisco"
 EVERY = (1, 10, 30)
 FASTMM_REACH_M = 3000.0

@@ -1,14 +1,12 @@
 """The real trips that the benchmarks of accuracy use, from `$DSETA_DATA`."""
 
-import os
 from datetime import datetime
 from functools import cache
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from streams.files.readers import read_events, read_network
+from tests.support.folders import DATA
 
-DATA = Path(os.environ.get("DSETA_DATA", "../shared/data"))
 TEST_FROM = {
     "porto": datetime(2014, 6, 10, tzinfo=ZoneInfo("Europe/Lisbon")),
     "san-francisco": datetime(2008, 5, 26, tzinfo=ZoneInfo("America/Los_Angeles")),

@@ -1,7 +1,6 @@
 """One Apache Kafka broker on loopback, run from its jars, for tests and benchmarks."""
 
 import fcntl
-import os
 import shutil
 import socket
 import subprocess
@@ -11,6 +10,8 @@ from pathlib import Path
 
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
+
+from tests.support.folders import CACHE
 
 POM = Path(__file__).with_name("kafka-pom.xml")
 QUICK_START = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData")
@@ -32,10 +33,9 @@ def free_port():
 
 def fetch_jars():
     """The folder of the broker's jars, which Maven fills on first use."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "dseta"
-    jars = cache / f"kafka-{zlib.crc32(POM.read_bytes()):08x}"
-    cache.mkdir(parents=True, exist_ok=True)
-    with (cache / "kafka.lock").open("w") as lock:
+    jars = CACHE / f"kafka-{zlib.crc32(POM.read_bytes()):08x}"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "kafka.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not jars.exists():
             partial = jars.with_suffix(".partial")

@@ -1,7 +1,5 @@
 import gzip
-import os
 from itertools import pairwise
-from pathlib import Path
 
 import osmium
 import polars as pl
@@ -13,6 +11,7 @@ from model_core.errors import InputError
 from model_core.matching.foreign import links_of
 from model_core.roads.osm import import_links
 from streams.files.readers import read_network
+from tests.support.folders import DATA
 
 # A crossroads at node 1, with arms to the west (2), east (3), north (4) and south (5).
 NODES = {1: (0, 0), 2: (-1, 0), 3: (1, 0), 4: (0, 1), 5: (0, -1), 6: (2, 0), 7: (2, 1), 8: (1.5, 0)}
@@ -163,7 +162,7 @@ def test_the_command_writes_the_same_network_in_either_format(tmp_path):
 
 @pytest.mark.parametrize("name", ["krems.osm.gz", "monaco.osm.pbf", "moscow.osm.gz"])
 def test_real_extracts_agree_with_their_raw_tags(tmp_path, name):
-    path = Path(os.environ.get("DSETA_DATA", "../shared/data")) / "osm" / name
+    path = DATA / "osm" / name
     if not path.exists():
         pytest.skip("the OpenStreetMap extracts are not in DSETA_DATA")
     links = import_links(path)

@@ -1,7 +1,5 @@
 import gzip
 import json
-import os
-from pathlib import Path
 
 import polars as pl
 import pytest
@@ -11,6 +9,7 @@ from model_core.errors import InputError
 from model_core.layout import LayoutSettings
 from streams.files import tables
 from streams.files.readers import read_events, read_network
+from tests.support.folders import DATA
 from tests.support.street import NOON, READING, STREET, TRIP, ZONE
 
 CLEAN = """trip_id,depart,duration_s,links,driver_id
@@ -173,7 +172,7 @@ def test_a_bad_link_is_an_error_that_names_file_line_and_cause(save, old, new, m
 
 
 def test_every_real_trip_of_porto_passes_the_rules():
-    folder = Path(os.environ.get("DSETA_DATA", "../shared/data")) / "porto"
+    folder = DATA / "porto"
     if not folder.exists():
         pytest.skip("the Porto data is not in DSETA_DATA")
     events = read_events(read_network(folder / "links.csv"), ZONE, folder / "trips.parquet")

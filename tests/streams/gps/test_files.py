@@ -1,8 +1,6 @@
 import json
-import os
 from collections import Counter
 from datetime import UTC, datetime
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -13,9 +11,9 @@ from dseta.cli import app
 from model_core.matching.matcher import Matcher
 from streams.files.readers import read_events, read_network
 from streams.gps.files import match_file
+from tests.support.folders import DATA
 from tests.support.roads import START, drive, fixes_of, grid_streets, link_table, route
 
-DATA = Path(os.environ.get("DSETA_DATA", "../shared/data"))
 FIXES = fixes_of(drive((50, 0), (1100, 0), every_s=15), "007")
 POINTS = FIXES.select("lon", "lat").rows()
 TRIP = {"trip_id": "007", "driver_id": "d1", "duration_s": 105, "links": route((0, 0), (1200, 0))}
