@@ -36,7 +36,7 @@ def replay(
         raise InputError("--speed must be above 0")
     if recording and not trips and not traffic:
         with Archive.opened(recording) as archive:
-            zone, feeds = archive.zone, feeds_of(archive.messages)
+            zone, feeds = archive.checked_zone(), feeds_of(archive.messages)
     elif trips and not recording:
         zone = settings.timezone or ZoneInfo("UTC")
         feeds = file_feeds(trips, traffic, zone, settings.layout, settings.stream.traffic_lag_s)

@@ -15,6 +15,7 @@ import polars as pl
 
 from model_core.bundle import unpack
 from model_core.errors import FormatError, InputError
+from model_core.layout import LayoutSettings
 from streams.files.feeds import Feed
 from streams.messages.decoding import Kind
 
@@ -31,6 +32,7 @@ MESSAGES = pl.Schema(
     }
 )
 SLICE_BYTES = 2**24  # of messages that are decoded at once
+_OF_ZIP = zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError  # by which of its fields is damaged
 
 
 class _Versioned(msgspec.Struct):
@@ -64,8 +66,9 @@ class Archive:
         """Damage that the block finds is also reported as the file's."""
         if not path.is_file():
             raise InputError(f"there is no recording at {path.absolute()}; make one with `dseta record`")
+        file = path.open("rb")  # outside the block, where an OSError means damage
         try:
-            with zipfile.ZipFile(path) as archive:
+            with file, zipfile.ZipFile(file) as archive:
                 text = archive.read("recording.json")
                 if (found := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
                     raise FormatError(f"it is in format {found}, and this version of dseta reads format {FORMAT}")
@@ -73,12 +76,16 @@ class Archive:
                 yield cls(msgspec.json.decode(text, type=Header), archive.read("model.safetensors"), tables)
         except FormatError as error:
             raise FormatError(f"{path}: {error}") from None
-        except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, pl.exceptions.PolarsError) as error:
+        except (*_OF_ZIP, KeyError, TypeError, ValueError, pl.exceptions.PolarsError) as error:
             raise FormatError(f"{path} is not from `dseta record`, or is damaged ({error})") from None
 
-    @property
-    def zone(self) -> ZoneInfo:
-        return ZoneInfo(unpack(self.model)[0]["zone"])
+    def checked_zone(self) -> ZoneInfo:
+        """The zip's checksums vouch for its members. This finds a part that was damaged before it went in."""
+        LayoutSettings(**self.header.layout)
+        header, groups = unpack(self.model)
+        for part in {"network", "release", *groups["whole"].keys() & {"hourly"}}:
+            unpack(groups["whole"][part].tobytes())
+        return ZoneInfo(header["zone"])
 
 
 def slices(messages: pl.DataFrame) -> Iterator[pl.DataFrame]:

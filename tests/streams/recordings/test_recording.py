@@ -1,10 +1,13 @@
 import json
 import zipfile
+from contextlib import suppress
+from itertools import product
 
 import pytest
 from polars.testing import assert_frame_equal
 
 from model_core.errors import FormatError, InputError
+from streams.recordings.archive import FORMAT, KINDS, MESSAGES, Archive, Header
 from streams.recordings.recording import Recording
 from tests.support.engines import between
 from tests.support.recordings import a_trip, at, tiny_recording, with_messages
@@ -51,6 +54,15 @@ def test_a_damaged_file_is_refused(tmp_path, share):
         path.write_bytes(damaged)
         with pytest.raises(FormatError, match="damaged"):
             Recording.load(path)
+
+
+def test_no_damage_to_the_directory_of_the_zip_gives_a_traceback(tmp_path):
+    Archive(Header(FORMAT, 0, 0, {}), b"model", dict.fromkeys(KINDS, MESSAGES.to_frame())).save(path := tmp_path / "a")
+    whole = path.read_bytes()
+    for place, bit in product(range(whole.index(b"PK\1\2"), len(whole)), (1, 64)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+        with suppress(FormatError), Archive.opened(path) as archive:
+            assert archive.model == b"model"
 
 
 def test_a_missing_file_says_how_to_make_one(tmp_path):

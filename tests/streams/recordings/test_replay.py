@@ -7,14 +7,20 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from rich.progress import Progress
+from typer.testing import CliRunner
 
+from dseta.cli import app
 from dseta.simulator import Scenario, simulate
+from model_core.bundle import pack, unpack
+from model_core.errors import FormatError
 from model_core.layout import STANDARD, LayoutSettings
 from serving.kafka import Cluster
 from streams.files.feeds import traffic_messages, trip_messages
 from streams.files.readers import read_events, read_network
 from streams.messages.decoding import Decoder
+from streams.recordings.archive import FORMAT, Archive, Header
 from streams.recordings.replay import replay
+from tests.support.kafka import free_port
 from tests.support.processes import imported_by
 from tests.support.recordings import tiny_recording
 from tests.support.streams import read_topic
@@ -120,3 +126,15 @@ def test_a_recording_is_replayed_without_torch(brokers, city, tmp_path):
     modules = imported_by("replay", recording=path, brokers=brokers, city=city)
     assert ("polars" in modules, "torch" in modules) == (True, False)
     assert len(read_topic(Cluster(brokers, city), "trips")) == len(tiny_recording().messages["trips"])
+
+
+@pytest.mark.parametrize("part", ["layout", "zone", "network", "release", "hourly", "whole"])
+def test_a_sound_zip_with_a_damaged_part_is_refused_before_kafka_is_asked(tmp_path, part):
+    recording, layout = tiny_recording(15, 18), {"speed_unit": "knots"} if part == "layout" else {}
+    header, groups = unpack(recording.served.base_payload())
+    whole = {name: data[:-1] if name == part else data for name, data in groups["whole"].items()}
+    model = pack(header | ({"zone": 2} if part == "zone" else {}), {} if part == "whole" else {"whole": whole})
+    Archive(Header(FORMAT, recording.end, 0, layout), model, recording.messages).save(path := tmp_path / "a.dseta")
+    words = ["replay", f"--recording={path}", f"--brokers=127.0.0.1:{free_port()}"]
+    with pytest.raises(FormatError, match=r"a\.dseta.*damaged"):
+        CliRunner().invoke(app, words, catch_exceptions=False)
