@@ -41,6 +41,7 @@ from streams.recordings.recording import Recording
 log = logging.getLogger(__name__)
 
 BATCH_MESSAGES = 5000
+OVERLAP = 20  # messages on either side of a batch that vote too; bad ones have no time to vote with
 
 
 def published(cluster: Cluster) -> list[Update]:
@@ -125,7 +126,7 @@ def record_topics(
         with closing(cluster.consumer(f"{cluster.city}.recorder", enable_partition_eof=True)) as consumer:
             for extent in Surveyor(cluster, decoder).extents().values():
                 batches = _read(consumer, registry, cluster.topic(extent.kind), extent, served.clock)
-                for part in _timed(batches, decoder, extent.kind):
+                for part in _timed(_voted(_dated(messages, decoder, extent.kind) for messages in batches)):
                     parts[extent.kind].append(part.filter(_within(served.clock, end)))
                     if part["time"][-1] > end:
                         break
@@ -167,35 +168,49 @@ def _read(consumer: Consumer, registry: Registry, topic: str, extent: Extent, st
             yield pl.DataFrame(rows, MESSAGES, orient="row")
 
 
-def _timed(batches: Iterator[pl.DataFrame], decoder: Decoder, kind: Kind) -> Iterator[pl.DataFrame]:
+def _dated(messages: pl.DataFrame, decoder: Decoder, kind: Kind) -> pl.DataFrame:
+    """With the latest `event` time in each, or NaN. Decoded in slices, since a message may hold a whole slot."""
+    events, first = np.full(len(messages), np.nan), 0
+    for part in slices(messages):
+        decoded = decoder.decode(kind, part["value"].to_list())
+        np.fmax.at(events, first + decoded.message, decoded.rows["time"].to_numpy())
+        first += len(part)
+    return messages.with_columns(event=events)
+
+
+def _voted(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Strays lose their event times. A poll may end anywhere, so each batch is judged among its neighbours."""
+    window, done = pl.DataFrame(), 0
+    for messages in batches:
+        window = pl.concat([window, messages])
+        if len(window) >= done + 2 * OVERLAP:
+            yield _believed(window)[done:-OVERLAP]
+            window, done = window[-2 * OVERLAP :], OVERLAP
+    if len(window):
+        yield _believed(window)[done:]
+
+
+def _believed(messages: pl.DataFrame) -> pl.DataFrame:
+    events = messages["event"].to_numpy()
+    usual, dated = events.copy(), ~np.isnan(events)
+    # Mirrored at both ends, so that a stray first or last message is outvoted too.
+    usual[dated] = median_filter(events[dated], 2 * WITNESSES - 1, mode="mirror")
+    return messages.with_columns(event=pl.when(pl.Series(events <= usual + STEP_S)).then("event"))
+
+
+def _timed(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Give one partition's messages their times of receipt, which never go back.
 
     On a live feed that is Kafka's timestamp. Where old events were sent again it is the latest event time so far.
     """
     reached, was_live = 0.0, True
     for messages in batches:
-        dated = pl.concat(_dated(messages, decoder, kind)).sort("message")
-        # Mirrored at both ends, so that a stray first or last message is outvoted too.
-        usual = median_filter(dated["event"].to_numpy(), 2 * WITNESSES - 1, mode="mirror")
-        believed = dated.filter(pl.col("event") <= usual + STEP_S).with_columns(pl.col("event").cum_max())
-        timed = messages.with_columns(message=pl.int_range(pl.len())).join(
-            believed, "message", "left", maintain_order="left"
-        )
-        latest = pl.col("event").clip(lower_bound=reached)
+        latest = pl.col("event").cum_max().clip(lower_bound=reached)
         live = _like_neighbours(pl.col("timestamp") - latest < STEP_S).fill_null(was_live)
         received = pl.when(live).then("timestamp").otherwise(_like_neighbours(latest)).fill_null(reached)
-        timed = timed.with_columns(time=received.clip(lower_bound=reached).cum_max(), live=live)
+        timed = messages.with_columns(time=received.clip(lower_bound=reached).cum_max(), live=live)
         reached, was_live = timed.select("time", "live").row(-1)
         yield timed.select(*MESSAGES)
-
-
-def _dated(messages: pl.DataFrame, decoder: Decoder, kind: Kind) -> Iterator[pl.DataFrame]:
-    """The latest event time in each message that has one. Decoded in slices, since a message may hold a whole slot."""
-    first = 0
-    for part in slices(messages):
-        decoded = decoder.decode(kind, part["value"].to_list())
-        yield decoded.rows.select("time", message=first + decoded.message).group_by("message").agg(event=pl.max("time"))
-        first += len(part)
 
 
 def _like_neighbours(values: pl.Expr) -> pl.Expr:

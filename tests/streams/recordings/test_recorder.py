@@ -12,6 +12,7 @@ from model_core.release import UNTRAINED
 from serving.kafka import Cluster
 from serving.publisher import Publisher
 from streams.recordings.archive import SLICE_BYTES
+from streams.recordings.recorder import BATCH_MESSAGES
 from streams.recordings.recording import Recording
 from tests.support.processes import started
 from tests.support.recordings import a_trip, at, tiny_recording
@@ -64,11 +65,12 @@ def test_a_live_feed_is_recorded_with_its_order_its_receipt_times_and_its_bad_me
     assert recording.served.base_payload() == tiny_recording(1.5).served.base_payload()
 
 
-@pytest.mark.parametrize("slice_bytes", [SLICE_BYTES, 1])
+@pytest.mark.parametrize(("slice_bytes", "polled"), [(SLICE_BYTES, BATCH_MESSAGES), (1, BATCH_MESSAGES), (1, 1)])
 def test_old_events_that_were_sent_again_are_recorded_by_their_own_times(
-    cluster, record, brokers, tmp_path, monkeypatch, slice_bytes
+    cluster, record, brokers, tmp_path, monkeypatch, slice_bytes, polled
 ):
     monkeypatch.setattr("streams.recordings.archive.SLICE_BYTES", slice_bytes)
+    monkeypatch.setattr("streams.recordings.recorder.BATCH_MESSAGES", polled)
     stray = a_trip(7 * 24)
     values = encoded(b"early", stray, a_trip(0.5), a_trip(1.5), stray, None, a_trip(1.25), a_trip(2), *[a_trip(4)] * 3)
     send(cluster, "trips", values)
@@ -78,6 +80,13 @@ def test_old_events_that_were_sent_again_are_recorded_by_their_own_times(
 
     run("replay", "--recording", tmp_path / "a.dseta", "--brokers", brokers, "--city", f"{cluster.city}-again")
     assert read_topic(Cluster(brokers, f"{cluster.city}-again"), "trips") == values[3:8]
+
+
+def test_two_strays_at_the_end_of_a_poll_do_not_end_the_recording(cluster, record, monkeypatch):
+    monkeypatch.setattr("streams.recordings.recorder.BATCH_MESSAGES", 50)
+    values = encoded(*(a_trip(7 * 24 if number % 50 > 47 else 1 + number / 100) for number in range(1, 130)))
+    send(cluster, "trips", [a_trip(1), *values])
+    assert record(1, 3).messages["trips"]["value"].to_list() == values
 
 
 def test_a_start_before_the_oldest_base_is_refused_unless_no_model_is_wanted(cluster, record):
