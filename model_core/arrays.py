@@ -20,10 +20,14 @@ def offsets_of(counts: Ints) -> Ints:
     return offsets
 
 
+def exploded(lists: pl.Series) -> pl.Series:
+    """The values of a list column, not copied. A null list is empty."""
+    return lists.explode(empty_as_null=False, keep_nulls=False)
+
+
 def flatten(lists: pl.Series) -> tuple[Array, Ints]:
-    """The values and offsets of a list column. A null list is empty."""
-    values = lists.explode(empty_as_null=False, keep_nulls=False).to_numpy(writable=True)
-    return values, offsets_of(lists.list.len().fill_null(0).to_numpy())
+    """The values and offsets of a list column."""
+    return exploded(lists).to_numpy(writable=True), offsets_of(lists.list.len().fill_null(0).to_numpy())
 
 
 def nest(name: str, values: Array, offsets: Ints) -> pl.Series:

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Floats
+from model_core.arrays import Floats, exploded
 from model_core.records import READINGS, SLOT_S, TRIPS, Events
 from model_core.traffic.live import Traffic
 from replay_store.queues import Rows
@@ -34,7 +34,7 @@ class Intake:
                 trips, ids = trips.filter(~pl.col("trip_id").is_in(ids.filter(seen).implode())), ids.filter(~seen)
             batch.mark(self._store.seen, ids)
             self._trips.add(batch, trips.with_columns(time=_stamps(trips, SLOT_S, now)))
-            links = trips["links"].explode(empty_as_null=False, keep_nulls=False).to_numpy()
+            links = exploded(trips["links"]).to_numpy()
             self._counts.update(
                 trips=len(trips),
                 duplicate_trips=len(events.trips) - len(trips),

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Floats
+from model_core.arrays import Floats, exploded
 from model_core.layout import SECONDS_PER, LayoutSettings
 from model_core.records import SLOT_S
 from model_core.validation.checks import Checks, require_columns
@@ -98,7 +98,7 @@ def _exact(column: pl.Series) -> pl.Series:
     if isinstance(column.dtype, pl.Datetime):
         return column.dt.to_string("iso:strict")
     listed = isinstance(column.dtype, pl.List)
-    items = column.explode(empty_as_null=False, keep_nulls=False) if listed else column
+    items = exploded(column) if listed else column
     if items.dtype.is_float() and items.is_infinite().any():
         return column.cast(pl.List(pl.String)) if listed else column.cast(pl.Float64).cast(pl.String)
     return column
