@@ -45,7 +45,8 @@ class Job:
             log.exception("%s training failed", self.stage)
             return self.failure(f"it failed with {error!r}")
         finally:
-            release_memory()
+            if self.stage != "hourly":  # the next hour will use what this one freed
+                release_memory()
 
     def _tick(self) -> None:
         if self._cancelled:
