@@ -50,7 +50,7 @@ async def learn_from_kafka(
     async def eta(_: bytes) -> Response:
         return error_response(404, "a learner with brokers answers no queries: ask a worker, started by `dseta serve`")
 
-    about = About(cluster.city, fault, lambda: sum(source.lag().values()))
+    about = _about(learner, cluster.city, fault, lambda: sum(source.lag().values()))
     app = _app(learner, board, about, App({("GET", "/metrics"): metrics, ("POST", "/v1/eta"): eta}, registry), http)
     await _run(learner, agents, serve(app, http), source.watch(), source.run(), lease.keep())
 
@@ -75,8 +75,17 @@ async def learn_from_http(
 
     await learner.empty_outbox()  # so that the first query has an answer
     handlers = eta_handlers(predictor, registry) | source.handlers() | {("GET", "/openapi.json"): document}
-    app = _app(learner, board, About(city, learner.fault, lambda: None), App(handlers, registry, PATHS.values()), http)
+    about = _about(learner, city, learner.fault, lambda: None)
+    app = _app(learner, board, about, App(handlers, registry, PATHS.values()), http)
     await _run(learner, agents, serve(app, http), source.run(), *(feeder(source) for feeder in feeders))
+
+
+def _about(learner: Learner, city: str, fault: Callable[[], str | None], lag: Callable[[], int | None]) -> About:
+    def training() -> dict[str, object] | None:
+        running = learner.training
+        return {"stage": running.job.stage, "elapsed_s": running.elapsed_s} if running else None
+
+    return About(city, fault, lag, lambda: learner.clock.now, training)
 
 
 def _app(learner: Learner, board: Board, about: About, own: App, http: HttpSettings) -> App:
@@ -86,7 +95,7 @@ def _app(learner: Learner, board: Board, about: About, own: App, http: HttpSetti
         return error_response(503, fault) if (fault := about.fault()) else json_response({"status": "ok"})
 
     own.registry.register(LearnerMetrics(learner, about.fault))
-    handlers = {**own.handlers, ("GET", "/healthz"): health, **status_handlers(learner, board, about, http)}
+    handlers = {**own.handlers, ("GET", "/healthz"): health, **status_handlers(learner.engine, board, about, http)}
     return App(handlers, own.registry, [*own.event_paths, *(DATA_PATHS if http.token else ())])
 
 

@@ -12,7 +12,7 @@ import orjson
 from serving.http import JSON, Handlers, Response
 from serving.settings import HttpSettings
 from streams.clock import NEVER
-from streams.service.learner import Learner
+from streams.engine import Engine
 from streams.status.board import Board
 from streams.status.road_map import delays_pct, drawn_links
 
@@ -31,14 +31,15 @@ class About:
     city: str
     fault: Callable[[], str | None]
     lag: Callable[[], int | None]  # in messages
+    clock: Callable[[], float]
+    training: Callable[[], dict[str, object] | None]  # its stage and elapsed_s
 
 
-def status_handlers(learner: Learner, board: Board, about: About, http: HttpSettings) -> Handlers:
+def status_handlers(engine: Engine, board: Board, about: About, http: HttpSettings) -> Handlers:
     tell_rejects = http.token or _is_loopback(http.host)
 
     async def status(_: bytes) -> Response:
-        engine, snapshot = learner.engine, learner.engine.snapshot()
-        training = learner.training and {"stage": learner.training.job.stage, "elapsed_s": learner.training.elapsed_s}
+        snapshot = engine.snapshot()
         verdicts = sorted((verdict for _, verdict in engine.store.verdicts.items()), key=lambda verdict: -verdict.time)
         body = {
             "city": about.city,
@@ -46,12 +47,12 @@ def status_handlers(learner: Learner, board: Board, about: About, http: HttpSett
             "lag": about.lag(),
             **board.read(),
             "timezone": snapshot.zone.key,
-            "clock": learner.clock.now if learner.clock.now > NEVER else None,
+            "clock": about.clock() if about.clock() > NEVER else None,
             "closed": engine.now,
             "version": snapshot.version,
             "model": snapshot.release.model.kind,
             "traffic_at": snapshot.traffic_at,
-            "training": training,
+            "training": about.training(),
             "counts": dict(engine.stats.counts),
             "rejected": sum(dict(engine.stats.rejects).values()),
             "error": engine.stats.error.means(),
@@ -61,7 +62,7 @@ def status_handlers(learner: Learner, board: Board, about: About, http: HttpSett
         return _json(body if tell_rejects else body | {"rejects": None})
 
     async def road_map(_: bytes) -> Response:
-        network = learner.engine.network
+        network = engine.network
         _links, points = await asyncio.to_thread(drawn_links, network)
         return _json({"points": points.ravel(), "links": int(network.open.sum())})
 

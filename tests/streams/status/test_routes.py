@@ -1,6 +1,5 @@
 import asyncio
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -25,9 +24,9 @@ from tests.support.updates import sample_updates
 def test_beyond_loopback_rejects_are_told_only_behind_a_token(tmp_path, http, told):
     """Nothing listens here: the handler is called directly."""
     with open_engine(tmp_path) as (engine, _):
-        board, learner = Board(engine), SimpleNamespace(engine=engine, training=None, clock=SimpleNamespace(now=0))
+        board, about = Board(engine), About("city", lambda: None, lambda: 0, lambda: 0, lambda: None)
         board.watching(lambda _: None)([Reject("trips", {"offset": 3}, "links", "is missing", "{}")])
-        handlers = status_handlers(learner, board, About("city", lambda: None, lambda: 0), HttpSettings(**http))
+        handlers = status_handlers(engine, board, about, HttpSettings(**http))
         body = asyncio.run(handlers["POST", "/v1/status"](b""))[2]
     assert (json.loads(body)["rejects"] is not None) == (b"is missing" in body) == told
 
