@@ -12,7 +12,7 @@ from model_core.arrays import Flags, Floats
 
 Metrics = dict[str, Any]
 
-PEAK_HOURS = (7, 8, 9, 16, 17, 18)  # on working days
+SCORED_PEAK_HOURS = (7, 8, 9, 16, 17, 18)  # on working days; DAGRN's training samples by a narrower peak
 MAX_VEHICLE_TYPES = 20  # the most common ones get a slice
 POINT_SCORES = (
     metrics.mae_s,
@@ -74,7 +74,7 @@ def _slices(result: Result) -> dict[str, dict[str, Flags]]:
     counts = vehicles.drop_nulls().value_counts().sort("count", "vehicle_type", descending=[True, False])
     return {
         "by_kind_of_trip": {
-            "peak": workday & np.isin(hour, PEAK_HOURS),
+            "peak": workday & np.isin(hour, SCORED_PEAK_HOURS),
             "long": _top_tenth(result.length_m),
             "congested": _top_tenth(-result.length_m / result.trips["duration_s"].to_numpy()),
         },
