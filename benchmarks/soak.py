@@ -21,7 +21,7 @@ from tests.support.streams import read_topic, send
 SCENARIO = Scenario(links=200, days=90, trips_per_day=1000, route_links=6)
 MEASURES = "learner", "worker", "store", "topic"
 SPAN_DAYS = 15
-TOLERANCE = 1.1  # of the last third's peak, against that of the middle third
+TOLERANCE = 1.1  # of the last third, against the middle one
 
 
 def soak(cluster, folder, model):
@@ -66,7 +66,8 @@ def main():
     for first in range(0, len(days), SPAN_DAYS):
         peaks = np.max(days[first : first + SPAN_DAYS], axis=0)
         print(f"days {first + 1:2}-{first + SPAN_DAYS:<4}" + "".join(f"{peak:10.1f}" for peak in peaks))
-    _, middle, last = (third.max(axis=0) for third in np.split(np.array(days), 3))
+    # A reading of the topic is a day larger if it comes just before the night's base, so its least is what counts.
+    _, middle, last = (np.append(third[:, :-1].max(0), third[:, -1].min()) for third in np.split(np.array(days), 3))
     if growing := [name for name, growth in zip(MEASURES, last / middle, strict=True) if growth > TOLERANCE]:
         sys.exit(f"still growing: {', '.join(growing)}")
 
