@@ -52,10 +52,9 @@ def test_an_hourly_change_is_refused_on_another_base(snapshot):
         snapshot.apply(stale)
 
 
-def test_a_file_of_another_format_or_of_none_is_refused_by_name(snapshot, tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(bundle, "FORMAT", 99)
-        (tmp_path / "newer").write_bytes(snapshot.base_payload())
+def test_a_file_of_another_format_or_of_none_is_refused_by_name(snapshot, tmp_path):
+    header, groups = bundle.unpack(snapshot.base_payload())
+    (tmp_path / "newer").write_bytes(bundle.pack(header | {"format": 99}, groups))
     (tmp_path / "cut").write_bytes(snapshot.base_payload()[:-1])
     for name, reason in {"newer": "format 99", "cut": "damaged"}.items():
         with pytest.raises(FormatError, match=f"{name}: .*{reason}"):

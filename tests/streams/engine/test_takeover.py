@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from dseta.simulator import TINY
+from model_core.bundle import pack, unpack
 from model_core.errors import DsetaError, FormatError, InputError
 from model_core.messages import Alert, Update, Verdict
 from model_core.records import Events, Routes
@@ -99,11 +100,9 @@ def test_only_a_store_that_has_not_made_the_newest_update_is_behind(tmp_path, ev
             assert served_beyond(store, cluster).clock == engine.now
 
 
-def test_a_model_of_an_unknown_format_is_not_written_over(tmp_path, brokers, city, served, monkeypatch):
-    cluster = Cluster(brokers, city)
-    with monkeypatch.context() as patch:
-        patch.setattr("model_core.bundle.FORMAT", 99)
-        Publisher(cluster).publish([Update("base", 1, served.version, served.clock, served.base_payload())])
+def test_a_model_of_an_unknown_format_is_not_written_over(tmp_path, brokers, city, served):
+    cluster, (header, groups) = Cluster(brokers, city), unpack(served.base_payload())
+    Publisher(cluster).publish([Update("base", 1, served.version, served.clock, pack(header | {"format": 99}, groups))])
     with Store(tmp_path) as store, pytest.raises(FormatError, match="format 99"):
         served_beyond(store, cluster)
 
