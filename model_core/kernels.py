@@ -81,6 +81,18 @@ def fetch_ahead(table: Array, rows: Ints, at: int) -> None:
 
 
 @kernel
+def take_runs(values: Array, offsets: Ints, rows: Ints, width: int) -> Array:
+    """The runs of `rows` side by side, of a flat array with `width` values to an item."""
+    starts, stops = width * offsets[rows], width * offsets[rows + 1]
+    taken, done = np.empty((stops - starts).sum(), values.dtype), np.uint64(0)
+    for run in range(len(rows)):
+        fetch_ahead(values, starts, run)
+        for at in range(np.uint64(starts[run]), np.uint64(stops[run])):
+            taken[done], done = values[at], done + np.uint64(1)
+    return taken
+
+
+@kernel
 def positions(keys: Ints, wanted: Ints) -> Ints:
     """Where each is in the sorted `keys`, or 0. Unlike `searchsorted`, this bisection has no branch to mispredict."""
     found, span = np.zeros(len(wanted), np.int64), len(keys)

@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Array, Floats, Ints, flatten, take_rows, text_buffers
-from model_core.kernels import kernel
+from model_core.arrays import Array, Floats, Ints, flatten, offsets_of, text_buffers
+from model_core.kernels import kernel, take_runs
 
 SLOT_S = 300
 LABELS = ("driver_id", "vehicle_type", "weather")
@@ -139,8 +139,9 @@ class Routes:
         return list(map(slice, starts, [*starts[1:], len(self)]))
 
     def take(self, rows: Ints) -> "Routes":
-        positions, offsets = take_rows(self.offsets, rows)
-        return Routes(self.links[positions], offsets, self.depart[rows], self.labels[rows], self.numbers[rows])
+        offsets = offsets_of(self.offsets[rows + 1] - self.offsets[rows])
+        links = take_runs(self.links, self.offsets, rows, 1)
+        return Routes(links, offsets, self.depart[rows], self.labels[rows], self.numbers[rows])
 
 
 def as_planned(trips: pl.DataFrame) -> pl.DataFrame:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from model_core.arrays import Floats, Ints
-from model_core.kernels import fetch_ahead, in_registers, vectorised
+from model_core.kernels import fetch_ahead, in_registers, prefetch, vectorised
 from model_core.models.products import LANES, addmm
 
 TILE = 128  # rows at a time, which stay in the nearest cache
@@ -125,6 +125,7 @@ def _perceptron(fixed: Floats, learned: Floats, first: Floats, second: Floats) -
     for start in range(0, len(fixed), TILE):
         rows, count = slice(start, start + TILE), min(TILE, len(fixed) - start)
         _hidden(fixed[rows], learned[rows], first, hidden)
+        _fetch(fixed[start + TILE : start + 2 * TILE].ravel())
         addmm(np.broadcast_to(wide[-1], tile.shape), hidden[:count], wide[:-1], tile)
         _copy(tile.T, outputs[:, rows])
     return outputs
@@ -143,6 +144,7 @@ def _perceptron_slopes(
     for start in range(0, len(fixed), TILE):
         rows, count = slice(start, start + TILE), min(TILE, len(fixed) - start)
         _hidden(fixed[rows], learned[rows], first, hidden)
+        _fetch(fixed[start + TILE : start + 2 * TILE].ravel())
         addmm(of_second, slope[:, rows], hidden, of_second)
         addmm(zeros, slope[:, rows].T, to_hidden, of_hidden)
         flat, active = of_hidden.ravel(), hidden.ravel()
@@ -154,6 +156,12 @@ def _perceptron_slopes(
         addmm(zeros, of_hidden[:count], to_learned, tile)
         _copy(tile.T, of_learned[rows].T)
     return of_learned, of_first, of_second
+
+
+@vectorised
+def _fetch(values: Floats) -> None:
+    for at in range(0, len(values), 16):  # a cache line
+        prefetch(values, at)
 
 
 @vectorised

@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Flags, Floats, Ints, flatten, nest, take_rows
+from model_core.arrays import Flags, Floats, Ints, flatten, nest
+from model_core.kernels import take_runs
 from model_core.records import Routes
 from model_core.roads.network import Network
 
@@ -74,8 +75,9 @@ class Inputs:
         return len(self.routes)
 
     def take(self, rows: Ints) -> "Inputs":
-        positions, _ = take_rows(self.routes.offsets, rows)
-        return Inputs(self.routes.take(rows), self.of_links.take(positions, axis=0), self.of_routes[rows])
+        routes = self.routes.take(rows)  # which checks them
+        of_links = take_runs(self.of_links.ravel(), self.routes.offsets, rows, len(Link))
+        return Inputs(routes, of_links.reshape(-1, len(Link)), self.of_routes[rows])
 
     def pieces(self, links: int) -> Iterator["Inputs"]:
         """In order, each with about this many links."""
@@ -94,7 +96,7 @@ class Inputs:
 def link_seconds(network: Network, links: Ints, of_links: Ints) -> Floats:
     """The weekly profile blended with live speeds."""
     pace = of_links[:, Link.USUAL_PACE] + of_links[:, Link.FEED_SLOWDOWN]
-    return np.asarray(network.length_m[links] * np.exp(pace * np.float32(STEP)))
+    return np.asarray(network.length_m.take(links) * np.exp(pace * np.float32(STEP)))
 
 
 def link_time_sum(network: Network, inputs: Inputs, share: Floats) -> Floats:

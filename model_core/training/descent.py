@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim.adamw import adamw
 
 from model_core.calibration import TAIL
 from model_core.models.base import Model
@@ -18,6 +20,7 @@ HUBER_DELTA = 0.1
 LEARNING_RATE, AT_BATCH = 4e-3, 256  # a smaller batch takes a smaller step
 WEIGHT_DECAY = 0.4
 FIRST_SQUARES = 10.0
+ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "fused": True, "amsgrad": False, "maximize": False}
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,9 @@ class Optimiser:
         self._tables = [module for module in part.modules() if isinstance(module, Table)]
         self._squares = [large_zeros(len(t.weight)).fill_(FIRST_SQUARES).to(t.weight.device) for t in self._tables]
         self._dense = [each for each in part.parameters() if all(each is not table.weight for table in self._tables)]
-        self._adam = torch.optim.AdamW(self._dense, weight_decay=weight_decay, fused=True)
+        # The class `AdamW` would import torch's compiler, which takes over a second.
+        moments = ([torch.zeros_like(each) for each in self._dense] for _ in range(2))
+        self._adam, self._weight_decay = (*moments, [], [each.new_zeros(()) for each in self._dense]), weight_decay
 
     def step(self, loss: Tensor, learning_rate: float, pace: float) -> None:
         """`pace` scales both the learning rate and the tables' own steps."""
@@ -72,11 +77,8 @@ class Optimiser:
         touched = team.pooled(dense, [(gradient._indices()[0], gradient._values()) for gradient in sparse])
         for table, squares, (rows, values) in zip(self._tables, self._squares, touched, strict=True):
             adagrad(table.weight.data, squares, rows, values, pace * table.step)
-        for weight, gradient in zip(self._dense, dense, strict=True):
-            weight.grad = gradient
-        self._adam.param_groups[0]["lr"] = learning_rate * pace
-        self._adam.step()
-        self._adam.zero_grad()
+        with torch.no_grad():
+            adamw(self._dense, dense, *self._adam, lr=learning_rate * pace, weight_decay=self._weight_decay, **ADAM)
 
 
 def descend(
