@@ -77,7 +77,7 @@ class Journal:
         return _read(self.log.entries, self.log.previous, self.log.latest, self.size, keys, times, fading)
 
     def holds(self, keys: Ints, slots: Ints) -> Flags:
-        return _holds(self.log.entries, self.log.previous, self.log.latest, keys, slots)
+        return _holds(self.log.entries, self.log.previous, self.log.latest, self.size, keys, slots)
 
 
 def entries_of(keys: Ints, known_s: Floats, slots: Ints, values: Floats, weights: Floats) -> Array:
@@ -143,11 +143,11 @@ def _read(entries: Array, previous: Ints, latest: Ints, size: int, keys: Ints, t
 
 
 @kernel
-def _holds(entries: Array, previous: Ints, latest: Ints, keys: Ints, slots: Ints) -> Flags:
+def _holds(entries: Array, previous: Ints, latest: Ints, size: int, keys: Ints, slots: Ints) -> Flags:
     found = np.zeros(len(keys), np.bool_)
     for i, key in enumerate(keys):
         at = latest[key]
         while at >= 0 and entries[at].known > slots[i] * SLOT_MIN:
-            found[i] |= entries[at].slot == slots[i]
+            found[i] |= at < size and entries[at].slot == slots[i]
             at = previous[at]
     return found

@@ -48,6 +48,13 @@ def test_a_journal_is_unchanged_by_those_that_grow_from_it():
     assert [journal.read(*at, FADING)[0, 0] for journal in (first, second, third)] == [1, 11, 101]
 
 
+def test_a_journal_does_not_hold_what_was_added_to_a_later_one():
+    first = Journal.empty(3).extended(entries([(0, 100, 0, 1)]), 0)
+    second = first.extended(entries([(0, 101, 0, 1)]), 0)
+    asked = np.zeros(2, np.int32), np.array([100, 101])
+    assert [journal.holds(*asked).tolist() for journal in (first, second)] == [[True, False], [True, True]]
+
+
 def test_a_journal_stops_growing_once_it_forgets():
     journal = Journal.empty(3)
     for slot in range(5000):
