@@ -31,10 +31,11 @@ class Pacer:
         """How many links to encode next. Close it after the last turn."""
         deadline = time.monotonic() + PATIENCE_S
         while True:
-            if time.monotonic() > min(self._asked_at.value + IDLE_AFTER_S, deadline):
+            if time.monotonic() >= min(self._asked_at.value + IDLE_AFTER_S, deadline):
                 yield LINKS_AT_ONCE
             else:
                 began = time.monotonic()
                 with self._turn:
                     yield SHORT_TURN
-                time.sleep(REST * (time.monotonic() - began))
+                ended = time.monotonic()
+                time.sleep(max(min(REST * (ended - began), deadline - ended), 0))

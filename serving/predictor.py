@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,6 +10,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, overload
+from weakref import WeakSet
 
 import numpy as np
 import pyarrow as pa
@@ -124,8 +126,11 @@ class Predictor:
 
     def __init__(self) -> None:
         self._served: Served | None = None
-        self._switching = threading.Lock()
-        self._pacer = Pacer()
+        self._renew_locks()
+        _predictors.add(self)
+
+    def _renew_locks(self) -> None:
+        self._switching, self._pacer = threading.Lock(), Pacer()
 
     @property
     def ready(self) -> bool:
@@ -209,6 +214,17 @@ class Predictor:
 
     def _install(self, served: Served) -> None:
         self._served = served
+
+
+def _after_fork() -> None:
+    """The thread that was warming a version is not copied, but the locks that it held are."""
+    for predictor in _predictors:
+        predictor._renew_locks()
+
+
+_predictors = WeakSet[Predictor]()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def load(path: str | os.PathLike[str]) -> Predictor:

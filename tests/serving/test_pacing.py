@@ -43,6 +43,13 @@ def test_endless_queries_cannot_hold_a_version_back(clock):
     assert clock.now == pytest.approx(PATIENCE_S, abs=0.01)
 
 
+def test_a_turn_that_stalls_earns_no_rest_past_the_deadline(clock):
+    turns = Pacer(c_double(0)).turns()
+    next(turns)
+    clock.sleep(PATIENCE_S / 2)
+    assert (next(turns), clock.now) == (LINKS_AT_ONCE, PATIENCE_S)
+
+
 def test_a_query_waits_for_a_short_turn_to_end_however_it_ends(clock):
     turns = (pacer := Pacer()).turns()
     pacer.admit_query()

@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import subprocess
 import sys
 import time
@@ -161,3 +162,17 @@ def test_through_500_swaps_under_load_each_batch_sees_one_version_and_old_ones_a
     gc.collect()
     assert len(seen) == 2
     assert sum(snapshot() is not None for snapshot in snapshots) <= 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_copy_that_is_forked_in_the_middle_of_a_turn_waits_for_no_lock(run):
+    def in_child():
+        predictor.asked()
+        assert not predictor._switching.locked()
+
+    predictor = run.predictor()
+    with predictor._switching, predictor._pacer._turn:
+        child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
+        child.start()
+    child.join(60)
+    assert child.exitcode == 0
