@@ -19,7 +19,7 @@ from model_core.settings import LearningSettings
 from model_core.traffic.inputs import Inputs
 from model_core.training import team
 from model_core.training.descent import Lesson
-from model_core.training.history import History, Segment, buffers, latest, trip_count
+from model_core.training.history import BUFFER_TRIPS, History, Segment, latest, mixed_groups, trip_count
 
 HELD_OUT_ONE_IN = 10
 # This share of trips is taught without live inputs, which is how a departure some hours ahead is asked about.
@@ -64,12 +64,23 @@ class Course:
         return np.array([label_key(*label) for label in found], np.int64)
 
     def replay(self, passes: Sequence[Sequence[Segment]], withheld: Sequence[Segment] = ()) -> Iterator[Lesson]:
-        """Each pass's trips in random order, one pass after another. Memory holds one buffer at a time."""
+        """Each pass's trips in random order, one pass after another. Memory holds one group of segments at a time."""
         random, withholding = self.random(), frozenset(withheld)
         batch_trips = batch_for(trip_count(set().union(*passes)))
         for segments in passes:
-            for buffer in buffers(segments, random):
-                yield from self.lessons(self.trips(buffer, withholding), batch_trips, random)
+            for group in mixed_groups(segments, random):
+                for trips in self._buffers(group, withholding):
+                    yield from self.lessons(trips, batch_trips, random)
+
+    def _buffers(self, group: Sequence[Segment], withheld: Collection[Segment]) -> Iterator[pl.DataFrame]:
+        """The group's trips in parts, each with a share of every segment."""
+        count = round(trip_count(group) / BUFFER_TRIPS)
+        if count <= 1:
+            yield self.trips(group, withheld)
+            return
+        frames = [self.trips([segment], withheld) for segment in group]
+        for part in range(count):
+            yield pl.concat([frame.gather_every(count, part) for frame in frames], rechunk=True)
 
     def lessons(self, trips: pl.DataFrame, batch_trips: int, random: np.random.Generator) -> Iterator[Lesson]:
         if trips.is_empty():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -66,8 +67,11 @@ class Optimiser:
         self._squares = [large_zeros(len(t.weight)).fill_(FIRST_SQUARES).to(t.weight.device) for t in self._tables]
         self._dense = [each for each in part.parameters() if all(each is not table.weight for table in self._tables)]
         # The class `AdamW` would import torch's compiler, which takes over a second.
-        moments = ([torch.zeros_like(each) for each in self._dense] for _ in range(2))
-        self._adam, self._weight_decay = (*moments, [], [each.new_zeros(()) for each in self._dense]), weight_decay
+        means, squares = ([torch.zeros_like(each) for each in self._dense] for _ in range(2))
+        steps = [each.new_zeros(()) for each in self._dense]
+        self._adam = partial(
+            adamw, exp_avgs=means, exp_avg_sqs=squares, state_steps=steps, weight_decay=weight_decay, **ADAM
+        )
 
     def step(self, loss: Tensor, learning_rate: float, pace: float) -> None:
         """`pace` scales both the learning rate and the tables' own steps."""
@@ -78,7 +82,7 @@ class Optimiser:
         for table, squares, (rows, values) in zip(self._tables, self._squares, touched, strict=True):
             adagrad(table.weight.data, squares, rows, values, pace * table.step)
         with torch.no_grad():
-            adamw(self._dense, dense, *self._adam, lr=learning_rate * pace, weight_decay=self._weight_decay, **ADAM)
+            self._adam(self._dense, dense, max_exp_avg_sqs=[], lr=learning_rate * pace)
 
 
 def descend(

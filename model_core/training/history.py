@@ -9,8 +9,10 @@ import polars as pl
 
 from model_core.calendar import weekday
 
-# The most trips that training holds in memory at once.
+# Training shuffles this many trips at a time.
 BUFFER_TRIPS = 30_000
+# A run of batches from one hour would teach that hour's offset, so a large city holds this much to draw them from.
+MIXED_SEGMENTS, MOST_HELD_TRIPS = 24, 600_000
 # Where trips are few, the profile still needs days that the nightly replay has left behind.
 THIN_TRIPS, THIN_DAYS = 25_000, 84
 
@@ -58,12 +60,13 @@ def replay_order(segments: Sequence[Segment], day: int, window_days: int) -> tup
     )
 
 
-def buffers(segments: Sequence[Segment], random: np.random.Generator) -> Iterator[list[Segment]]:
-    """The segments in random groups of about equal size, each small enough to shuffle in memory."""
+def mixed_groups(segments: Sequence[Segment], random: np.random.Generator) -> Iterator[list[Segment]]:
+    """The segments in random groups of about equal size, each small enough to hold in memory."""
     filled = [segments[at] for at in random.permutation(len(segments)) if segments[at].trips]
     total = trip_count(filled)
     if total:
         before = np.cumsum([0] + [segment.trips for segment in filled[:-1]])
-        group = before * -(-total // BUFFER_TRIPS) // total
+        count = min(-(-total // BUFFER_TRIPS), max(-(-len(filled) // MIXED_SEGMENTS), -(-total // MOST_HELD_TRIPS)))
+        group = before * count // total
         for each in np.unique(group):
             yield [filled[at] for at in np.flatnonzero(group == each)]

@@ -1,8 +1,8 @@
 import numpy as np
+import pytest
 
 from model_core.calendar import weekday
-from model_core.training import history
-from model_core.training.history import Segment, buffers, latest, replay_order, worth_keeping
+from model_core.training.history import Segment, latest, mixed_groups, replay_order, worth_keeping
 
 
 def days(count, trips):
@@ -16,11 +16,12 @@ def test_the_replay_has_the_other_weekdays_first_and_the_coming_one_last():
     assert weekday(40) not in {weekday(segment.day) for segment in others}
 
 
-def test_buffers_hold_each_segment_once_and_stay_small():
-    segments = days(200, 1000)
-    groups = list(buffers(segments, np.random.default_rng(0)))
+@pytest.mark.parametrize(("trips", "sizes"), [(1000, {28, 29}), (10_000, {22, 23}), (100_000, {5, 6})])
+def test_groups_hold_each_segment_once_and_mix_as_many_as_memory_allows(trips, sizes):
+    segments = days(200, trips)
+    groups = list(mixed_groups(segments, np.random.default_rng(0)))
     assert sorted(segment for group in groups for segment in group) == segments
-    assert max(map(history.trip_count, groups)) <= history.BUFFER_TRIPS + 1000
+    assert set(map(len, groups)) == sizes
 
 
 def test_latest_takes_the_fewest_segments_that_suffice():

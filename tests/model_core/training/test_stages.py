@@ -66,6 +66,17 @@ def test_the_hours_share_out_the_trips_and_none_favours_the_quick(engine):
     assert not held_out(trips).any()
 
 
+def test_a_busy_citys_buffers_mix_its_hours_and_teach_each_trip_once(engine, taught, monkeypatch):
+    for module in ("history", "course"):  # an hour alone now fills a buffer
+        monkeypatch.setattr(f"model_core.training.{module}.BUFFER_TRIPS", 50)
+    course = engine.course("nightly", START)
+    withheld = course.segments[-5:]
+    list(course.replay([course.segments], withheld))
+    assert sorted(pl.concat(taught)["trip_id"]) == sorted(course.trips(course.segments, withheld)["trip_id"])
+    assert max(map(len, taught)) < 75
+    assert min((frame["time"] // 3600).n_unique() for frame in taught) >= 10
+
+
 def test_a_night_replays_the_coming_weekday_last(engine, model, taught):
     night = TINY.time_of(7)  # the same weekday as the first day
     stages.nightly(engine.course("nightly", night), model)
