@@ -65,7 +65,8 @@ class Optimiser:
     def __init__(self, part: nn.Module, weight_decay: float = WEIGHT_DECAY) -> None:
         self._tables = [module for module in part.modules() if isinstance(module, Table)]
         self._squares = [large_zeros(len(t.weight)).fill_(FIRST_SQUARES).to(t.weight.device) for t in self._tables]
-        self._dense = [each for each in part.parameters() if all(each is not table.weight for table in self._tables)]
+        sparse = {table.weight for table in self._tables}
+        self._dense: list[Tensor] = [each for each in part.parameters() if each not in sparse]
         # The class `AdamW` would import torch's compiler, which takes over a second.
         means, squares = ([torch.zeros_like(each) for each in self._dense] for _ in range(2))
         steps = [each.new_zeros(()) for each in self._dense]
@@ -82,7 +83,7 @@ class Optimiser:
         for table, squares, (rows, values) in zip(self._tables, self._squares, touched, strict=True):
             adagrad(table.weight.data, squares, rows, values, pace * table.step)
         with torch.no_grad():
-            self._adam(self._dense, dense, max_exp_avg_sqs=[], lr=learning_rate * pace)
+            self._adam(params=self._dense, grads=dense, max_exp_avg_sqs=[], lr=learning_rate * pace)
 
 
 def descend(
