@@ -30,7 +30,7 @@ from tests.support.processes import command
 from tests.support.serving import call, eventually, family_of
 
 PEERS = {"fastapi": 2, "litserve": 1}  # and their server processes; LitServe adds one for the model and one for queues
-WORKERS = 2, 1  # latency is measured with the last, which leaves a core for the client and for building
+WORKERS = 2, 1, None  # with 2, no core is left for the client or for building, so latency is not measured
 CONNECTIONS = 64, 256  # each server is judged on the better
 TOP_S, UPDATE_EVERY_S = 4, 10
 
@@ -122,18 +122,18 @@ def prepare(links, folder):
 def measure(links, brokers, folder):
     earlier, later, bodies, query = prepare(links, folder)
     rates, eta_s = peer_rates(earlier, bodies, query)
-    publisher = Publisher(cluster := Cluster(brokers, f"city-{links}"))
-    aside(publisher.publish, earlier)
     print("  " + ", ".join(f"{name} {rate:,.0f} requests/s" for name, rate in rates.items()))
     for workers in WORKERS:
-        port = free_port()
-        arguments = command("serve", brokers=brokers, city=cluster.city, port=port, workers=workers)
+        publisher, port = Publisher(cluster := Cluster(brokers, f"city-{links}-{workers}")), free_port()
+        aside(publisher.publish, earlier)
+        flags = {"workers": workers} if workers else {}
+        arguments = command("serve", brokers=brokers, city=cluster.city, port=port, **flags)
         with serving(arguments, port, query) as ours:
             check_answer(port, query, eta_s)
             rate = best_rate(port, bodies)
             leads = ", ".join(f"{rate / theirs:.1f}x {name}" for name, theirs in rates.items())
             print(f"  --workers {workers}: {rate:,.0f} requests/s, {leads}; PSS {pss_mb(ours.pid):,.0f} MB", flush=True)
-            if workers == WORKERS[-1]:
+            if workers != 2:
                 print_latencies(rate / 2, *quiet_and_busy(port, bodies, rate / 2, publisher, later))
 
 

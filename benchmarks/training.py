@@ -15,7 +15,7 @@ from unittest.mock import patch
 
 import torch
 
-from benchmarks.cities import CACHE, SIZES, served_city
+from benchmarks.cities import SIZES, served_city
 from benchmarks.library import best_s, pad
 from model_core.calendar import HOUR_S
 from model_core.models.layers import Table
@@ -31,6 +31,7 @@ from model_core.training.history import Segment
 from replay_store.store import Store
 from streams.files.readers import read_events
 from streams.trainer import delegate
+from tests.support.folders import CACHE
 
 BATCHES = 128, 256, 512, 1024  # the last is a large city's
 TIMED_TRIPS = 16_384
