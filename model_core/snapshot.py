@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, replace
 from functools import lru_cache
-from itertools import repeat
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -21,9 +20,9 @@ from model_core.calendar import Calendar
 from model_core.calibration import Calibration
 from model_core.errors import FormatError
 from model_core.messages import Update
-from model_core.models.base import LINKS_AT_ONCE
 from model_core.models.batch import LinkBatch, RouteBatch
 from model_core.models.layers import large_zeros
+from model_core.pacing import FULL_PACE, Pace
 from model_core.records import SLOT_S, Routes
 from model_core.release import Release
 from model_core.roads.network import Network
@@ -32,8 +31,6 @@ from model_core.roads.route_shape import shape_of
 from model_core.traffic.inputs import Inputs
 from model_core.traffic.journal import ENTRY
 from model_core.traffic.live import HINDSIGHT_S, Entries, Traffic
-
-FULL_TURNS = repeat(LINKS_AT_ONCE)
 
 
 @dataclass(frozen=True)
@@ -104,8 +101,8 @@ class Snapshot:
         )
 
     @torch.inference_mode()
-    def warmed(self, now: float, turns: Iterator[int] = FULL_TURNS) -> "Snapshot":
-        """With every link encoded for the slot of `now`. `turns` may wait, and says how many to encode next."""
+    def warmed(self, now: float, pace: Pace = FULL_PACE) -> "Snapshot":
+        """With every link encoded for the slot of `now`."""
         start = max(now // SLOT_S * SLOT_S, self.clock)
         if self.table and self.table.start == start:
             return self
@@ -118,11 +115,9 @@ class Snapshot:
             inputs = self.traffic.link_inputs(self.release.profile, links, times, week_slots, areas)
             return self.release.model.encode(LinkBatch.of(self.network, links, inputs, week_slots))
 
-        # Writing to it takes its page faults now, while no query waits for a turn to end.
-        table, done = large_zeros(count, encoded(0, 1).shape[1]).zero_(), 0
-        while done < count:
-            first, done = done, min(done + next(turns), count)
-            table[first:done] = encoded(first, done)
+        table = large_zeros(count, encoded(0, 1).shape[1])
+        for first, stop in pace.turns(count):
+            table[first:stop] = encoded(first, stop)
         return replace(self, table=LinkTable(start, table))
 
     def base_payload(self) -> bytes:

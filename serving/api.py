@@ -80,7 +80,7 @@ class _Etas:
         except (orjson.JSONDecodeError, msgspec.DecodeError, RecursionError) as error:
             return error_response(400, f"the body is not JSON: {error}")
         if _needs_matching(query):
-            (answer,) = await self._match(self._predictor.asked(), [query])
+            (answer,) = await self._match(self._predictor.served(), [query])
         else:
             answer = await self._join_turn(query)
         return json_response(answer, 422 if "error" in answer else 200)
@@ -101,7 +101,7 @@ class _Etas:
         queries, waiters = self._queries, self._waiters
         self._queries, self._waiters = [], []
         try:
-            answers = self._predictor.asked().answer(queries)
+            answers = self._predictor.served().answer(queries)
         except Exception as error:
             for waiter in waiters:
                 waiter.set_exception(error)
@@ -116,7 +116,7 @@ class _Etas:
         queries = _split_array(body)
         if max(map(len, queries), default=0) > MAX_QUERY_BYTES:
             return error_response(413, f"a query is over the limit of {MAX_QUERY_BYTES} bytes")
-        served = self._predictor.asked()
+        served = self._predictor.served()
         answers: list[Answer | Refusal] = []
         for part in _slices(queries):
             if answers:

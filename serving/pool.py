@@ -2,14 +2,12 @@
 
 import asyncio
 import logging
-import math
 import os
 import signal
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from ctypes import c_double
-from multiprocessing import Pipe, RawValue
+from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from multiprocessing.context import ForkProcess
 from pathlib import Path
@@ -21,12 +19,12 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 from model_core.errors import DsetaError
 from model_core.memory import release_memory
 from model_core.messages import Update
+from model_core.pacing import GENTLE_PACE
 from serving.api import eta_handlers
 from serving.board import Board, blank_pages
 from serving.http import App, Response, checked_address, serve
 from serving.kafka import Cluster
 from serving.metrics import SubscriberMetrics
-from serving.pacing import Pacer
 from serving.predictor import Predictor, Served
 from serving.settings import HttpSettings
 from serving.sharing import Receiver, Sender
@@ -44,15 +42,14 @@ def run_pool(cluster: Cluster, settings: HttpSettings, count: int) -> None:
     address, pages = checked_address(settings, takes_events=False), blank_pages(count + 1)
     torch.set_num_threads(1)
     children: list[_Child] = []
-    pacer = Pacer(RawValue(c_double, -math.inf))
     stopping = threading.Event()
     try:
         # Forked now, they share all that has been imported, and no thread of Kafka's or Polars' has yet been started.
         for number in range(1, count + 1):
-            children.append(_Child(settings, address, Board(pages, number, CollectorRegistry()), pacer, children))
+            children.append(_Child(settings, address, Board(pages, number, CollectorRegistry()), children))
         for stop_signal in STOP_SIGNALS:
             signal.signal(stop_signal, lambda *_: stopping.set())
-        _build_until(stopping, cluster, children, Board(pages, 0, CollectorRegistry()), pacer)
+        _build_until(stopping, cluster, children, Board(pages, 0, CollectorRegistry()))
     finally:
         for child in children:
             child.terminate()
@@ -64,10 +61,8 @@ def run_pool(cluster: Cluster, settings: HttpSettings, count: int) -> None:
         raise DsetaError("one of the serving processes was stopped")
 
 
-def _build_until(
-    stopping: threading.Event, cluster: Cluster, children: Sequence["_Child"], board: Board, pacer: Pacer
-) -> None:
-    with _Builder(cluster, [child.pipe for child in children], pacer) as builder:
+def _build_until(stopping: threading.Event, cluster: Cluster, children: Sequence["_Child"], board: Board) -> None:
+    with _Builder(cluster, [child.pipe for child in children]) as builder:
         board.registry.register(SubscriberMetrics(builder))
         ProcessCollector(registry=board.registry)
         swaps = 0
@@ -92,10 +87,11 @@ def _give_way() -> None:
 
 
 class _Builder(Subscriber):
-    def __init__(self, cluster: Cluster, pipes: Sequence[Connection], pacer: Pacer) -> None:
+    pace = GENTLE_PACE
+
+    def __init__(self, cluster: Cluster, pipes: Sequence[Connection]) -> None:
         self._pipes, self._sender = pipes, Sender()
         super().__init__(cluster.brokers, cluster.city, kafka=cluster.settings)
-        self._pacer = pacer
 
     def _accept(self, update: Update, published_at: float) -> None:
         with self._switching:  # a journal must not grow while it is being packed
@@ -119,10 +115,6 @@ class _Builder(Subscriber):
 class _Relayed(Predictor):
     """Serves what the parent sends, and builds nothing itself."""
 
-    def __init__(self, pacer: Pacer) -> None:
-        super().__init__()
-        self._pacer = pacer
-
     def served(self) -> Served:
         return self._served or super().served()
 
@@ -144,12 +136,10 @@ class _Relayed(Predictor):
 
 
 class _Child(ForkProcess):
-    def __init__(
-        self, settings: HttpSettings, address: str, board: Board, pacer: Pacer, elders: Sequence["_Child"]
-    ) -> None:
+    def __init__(self, settings: HttpSettings, address: str, board: Board, elders: Sequence["_Child"]) -> None:
         super().__init__()
         self._settings, self._address, self._board = settings, address, board
-        self._pacer, self._elders = pacer, elders
+        self._elders = elders
         self.pipe, self._own_end = Pipe()
         self.start()
         self._own_end.close()
@@ -160,7 +150,7 @@ class _Child(ForkProcess):
         uvloop.run(self._serve())
 
     async def _serve(self) -> None:
-        stopping, predictor, board = asyncio.Event(), _Relayed(self._pacer), self._board
+        stopping, predictor, board = asyncio.Event(), _Relayed(), self._board
         for stop_signal in STOP_SIGNALS:  # one may come from the terminal, and another from the parent
             asyncio.get_running_loop().add_signal_handler(stop_signal, stopping.set)
 

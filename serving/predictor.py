@@ -5,8 +5,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, overload
@@ -19,11 +18,11 @@ from model_core.arrays import Floats
 from model_core.errors import DsetaError
 from model_core.kernels import kernel
 from model_core.messages import Update
+from model_core.pacing import FULL_PACE, Pace
 from model_core.queries import QueryError, parse_queries
 from model_core.records import SLOT_S
-from model_core.snapshot import FULL_TURNS, Snapshot
+from model_core.snapshot import Snapshot
 from serving.answers import Answer, Fault, Refusal
-from serving.pacing import Pacer
 from serving.vetting import vet, vetting
 
 Query = Mapping[str, Any]
@@ -60,11 +59,11 @@ class Served:
     def is_warm(self) -> bool:
         return self.now() + WARM_AHEAD_S < self.warm_until
 
-    def warmed(self, turns: Iterator[int] = FULL_TURNS) -> "Served":
+    def warmed(self, pace: Pace = FULL_PACE) -> "Served":
         """With the link table of this slot, and of the next if that is about to begin."""
         now = self.now()
-        snapshot, last = self._at(now).warmed(now, turns), (now + WARM_AHEAD_S) // SLOT_S * SLOT_S
-        return Served(snapshot, self.published_at, last + SLOT_S, snapshot.warmed(last, turns) if last > now else None)
+        snapshot, last = self._at(now).warmed(now, pace), (now + WARM_AHEAD_S) // SLOT_S * SLOT_S
+        return Served(snapshot, self.published_at, last + SLOT_S, snapshot.warmed(last, pace) if last > now else None)
 
     def rehearse(self) -> None:
         """The first query would otherwise wait for the index of link ids and for kernels to load."""
@@ -124,13 +123,12 @@ def _fault(error: QueryError) -> Fault:
 class Predictor:
     """Safe to use from many threads at once."""
 
+    pace = FULL_PACE  # of encoding, once there is a version to serve meanwhile
+
     def __init__(self) -> None:
         self._served: Served | None = None
-        self._renew_locks()
+        self._switching = threading.Lock()
         _predictors.add(self)
-
-    def _renew_locks(self) -> None:
-        self._switching, self._pacer = threading.Lock(), Pacer()
 
     @property
     def ready(self) -> bool:
@@ -154,7 +152,7 @@ class Predictor:
 
     def predict(self, query: Query) -> Answer:
         """Raises QueryError, which names the field, for a bad query."""
-        served = self.asked()
+        served = self.served()
         times, errors = served.times([query])
         if errors:
             raise errors[0]
@@ -167,13 +165,8 @@ class Predictor:
     def predict_batch(self, queries: pa.Table) -> pa.Table: ...
     def predict_batch(self, queries: Sequence[Query] | pa.Table) -> list[Answer | Refusal] | pa.Table:
         """The answers in order, all from one version. A bad query gets an `error` in place of its answer."""
-        served = self.asked()
+        served = self.served()
         return served.answer_table(queries) if isinstance(queries, pa.Table) else served.answer(queries)
-
-    def asked(self) -> Served:
-        """`served`, for a query: the building of the next version gives way to those."""
-        self._pacer.admit_query()
-        return self.served()
 
     def served(self) -> Served:
         """The version in hand. Before the slot turns, the next link table is encoded in the background."""
@@ -187,7 +180,7 @@ class Predictor:
     def _warm_again(self) -> None:
         try:
             if self._served:
-                self._install(self._warmed(self._served))
+                self._install(self._served.warmed(self.pace))
         finally:
             self._switching.release()
 
@@ -204,22 +197,18 @@ class Predictor:
         """Warms it, which is slow, and then serves it."""
         with self._switching:
             with vetting(f"the model {served.snapshot.version}"):
-                served = self._warmed(served)
+                served = served.warmed(self.pace if self.ready else FULL_PACE)
                 served.rehearse()
             self._install(served)
-
-    def _warmed(self, served: Served) -> Served:
-        with closing(self._pacer.turns()) as turns:
-            return served.warmed(turns)
 
     def _install(self, served: Served) -> None:
         self._served = served
 
 
 def _after_fork() -> None:
-    """The thread that was warming a version is not copied, but the locks that it held are."""
+    """The thread that was warming a version is not copied, but the lock that it held is."""
     for predictor in _predictors:
-        predictor._renew_locks()
+        predictor._switching = threading.Lock()
 
 
 _predictors = WeakSet[Predictor]()

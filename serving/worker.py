@@ -5,6 +5,7 @@ import sys
 
 from prometheus_client import CollectorRegistry
 
+from model_core.pacing import GENTLE_PACE
 from serving.api import eta_handlers
 from serving.http import App, run_until_signalled, serve
 from serving.kafka import Cluster
@@ -22,6 +23,6 @@ def run_worker(cluster: Cluster, settings: HttpSettings, processes: int | None =
         run_pool(cluster, settings, processes)
         return
     with Subscriber(cluster.brokers, cluster.city, kafka=cluster.settings, threads=1) as subscriber:
-        registry = CollectorRegistry()
+        subscriber.pace, registry = GENTLE_PACE, CollectorRegistry()
         registry.register(SubscriberMetrics(subscriber))
         run_until_signalled(serve(App(eta_handlers(subscriber, registry), registry), settings))

@@ -165,14 +165,13 @@ def test_through_500_swaps_under_load_each_batch_sees_one_version_and_old_ones_a
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_copy_that_is_forked_in_the_middle_of_a_turn_waits_for_no_lock(run):
+def test_a_copy_that_is_forked_during_a_switch_can_still_switch(run):
     def in_child():
-        predictor.asked()
         assert not predictor._switching.locked()
 
     predictor = run.predictor()
-    with predictor._switching, predictor._pacer._turn:
-        child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
+    with predictor._switching:
+        child = multiprocessing.get_context("fork").Process(target=in_child)
         child.start()
-    child.join(60)
+    child.join()
     assert child.exitcode == 0
