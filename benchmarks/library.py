@@ -8,7 +8,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from unittest.mock import patch
 
 import lightgbm
 import numpy as np
@@ -49,9 +48,6 @@ def padded(served, queries, size):
         batch = RouteBatch.of(network, part, shape, inputs.of_routes, week_slots)
         answers.append(snapshot.release.model(*pad(links, batch)).numpy())
     return snapshot.calibration.seconds(np.concatenate(answers))
-
-
-on_torch = patch("model_core.models.operators.has_kernel", lambda _: False)(padded)
 
 
 def pad(links, routes):
@@ -142,14 +138,13 @@ def measure(links):
         {
             "predict_batch": partial(predictor.predict_batch, table),
             **{f"padded, by {size}": partial(padded, served, table, size) for size in (128, 256, 512)},
-            **{f"torch's own, by {size}": partial(on_torch, served, table, size) for size in (128, 256, 512)},
             "unpadded forward": partial(plain, served, table),
             "LightGBM": partial(boosted(served, full), table),
         },
         rounds=8,
     )
     for name, seconds in times.items():
-        print(f"  {name:22}{BATCH / seconds:10,.0f} routes a second{seconds / times['predict_batch']:6.1f}x")
+        print(f"  {name:20}{BATCH / seconds:10,.0f} routes a second{seconds / times['predict_batch']:6.1f}x")
     times = best_s(
         {
             "predict": lambda: [predictor.predict(query) for query in singles],
