@@ -1,6 +1,7 @@
 """A recording's zip file, with its model left as bytes: decoding that takes torch, which a replay does not need."""
 
 import io
+import lzma
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -32,7 +33,8 @@ MESSAGES = pl.Schema(
     }
 )
 SLICE_BYTES = 2**24  # of messages that are decoded at once
-_OF_ZIP = zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError  # by which of its fields is damaged
+# By which of its fields is damaged.
+_OF_ZIP = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError
 
 
 class _Versioned(msgspec.Struct):

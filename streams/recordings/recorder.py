@@ -41,7 +41,7 @@ from streams.recordings.recording import Recording
 log = logging.getLogger(__name__)
 
 BATCH_MESSAGES = 5000
-OVERLAP = 20  # messages on either side of a batch that vote too; bad ones have no time to vote with
+OVERLAP = 20  # dated messages on either side of a batch that vote too
 
 
 def published(cluster: Cluster) -> list[Update]:
@@ -183,9 +183,10 @@ def _voted(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     window, done = pl.DataFrame(), 0
     for messages in batches:
         window = pl.concat([window, messages])
-        if len(window) >= done + 2 * OVERLAP:
-            yield _believed(window)[done:-OVERLAP]
-            window, done = window[-2 * OVERLAP :], OVERLAP
+        if len(dated := window["event"].is_not_nan().arg_true()) >= 3 * OVERLAP:
+            kept, judged = dated[-2 * OVERLAP], dated[-OVERLAP]
+            yield _believed(window)[done:judged]
+            window, done = window[kept:], judged - kept
     if len(window):
         yield _believed(window)[done:]
 

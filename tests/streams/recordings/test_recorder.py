@@ -89,6 +89,14 @@ def test_two_strays_at_the_end_of_a_poll_do_not_end_the_recording(cluster, recor
     assert record(1, 3).messages["trips"]["value"].to_list() == values
 
 
+def test_two_strays_before_a_run_of_bad_messages_do_not_end_the_recording(cluster, record, monkeypatch):
+    monkeypatch.setattr("streams.recordings.recorder.BATCH_MESSAGES", 10)
+    trips = [a_trip(1 + number / 200) for number in range(1, 160)]
+    values = encoded(*trips[:80], a_trip(7 * 24), a_trip(7 * 24), *[b"bad"] * 60, *trips[80:])
+    send(cluster, "trips", [a_trip(1), *values])
+    assert record(1, 3).messages["trips"]["value"].to_list() == values
+
+
 def test_a_start_before_the_oldest_base_is_refused_unless_no_model_is_wanted(cluster, record):
     send(cluster, "trips", [a_trip(-3), a_trip(-2), a_trip(-1)])
     with pytest.raises(InputError, match=r"no model from before 2024-10-02T00:00.*--untrained"):

@@ -65,6 +65,16 @@ def test_no_damage_to_the_directory_of_the_zip_gives_a_traceback(tmp_path):
             assert archive.model == b"model"
 
 
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_part_that_names_the_wrong_compression_is_refused(tmp_path, method):
+    tiny_recording().save(path := tmp_path / "a")
+    whole = bytearray(path.read_bytes())
+    whole[whole.rindex(b"model.safetensors") - 36] = method
+    path.write_bytes(whole)
+    with pytest.raises(FormatError):
+        Recording.load(path)
+
+
 def test_a_missing_file_says_how_to_make_one(tmp_path):
     with pytest.raises(InputError, match="make one with `dseta record`"):
         Recording.load(tmp_path / "a.dseta")
