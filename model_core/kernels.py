@@ -84,6 +84,7 @@ def fetch_ahead(table: Array, rows: Ints, at: int) -> None:
 def take_runs(values: Array, offsets: Ints, rows: Ints, width: int) -> Array:
     """The runs of `rows` side by side, of a flat array with `width` values to an item."""
     starts, stops = width * offsets[rows], width * offsets[rows + 1]
+    assert (starts <= stops).all()
     taken, done = np.empty((stops - starts).sum(), values.dtype), np.uint64(0)
     for run in range(len(rows)):
         fetch_ahead(values, starts, run)

@@ -22,5 +22,5 @@ class Pace(NamedTuple):
 
 # Turns this long leave the GIL mostly free, and still fit the cache.
 FULL_PACE = Pace(16_384, rest=0)
-# For an HTTP server, where requests would pile up behind half a second of that.
+# For `dseta serve`, where requests would pile up behind half a second of that.
 GENTLE_PACE = Pace(4096, rest=6)

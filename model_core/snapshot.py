@@ -32,6 +32,8 @@ from model_core.traffic.inputs import Inputs
 from model_core.traffic.journal import ENTRY
 from model_core.traffic.live import HINDSIGHT_S, Entries, Traffic
 
+ROUTES_TO_COMBINE = 8192  # about this many at once, however short they are
+
 
 @dataclass(frozen=True)
 class LinkTable:
@@ -76,7 +78,8 @@ class Snapshot:
         if self.table is None or not (count := np.count_nonzero(cached := self.table.covers(routes.depart))):
             return self.answer(self.inputs(routes))
         if count == len(routes):
-            if len(routes.links) <= (at_once := self.release.model.links_to_combine):
+            at_once = min(self.release.model.links_to_combine, ROUTES_TO_COMBINE * len(routes.links) // len(routes))
+            if len(routes.links) <= at_once:
                 return self._combine(self.table.rows, routes)
             return np.concatenate([self._combine(self.table.rows, routes[run]) for run in routes.runs(at_once)])
         answers = np.empty((len(routes), 3))

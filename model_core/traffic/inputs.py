@@ -75,7 +75,7 @@ class Inputs:
         return len(self.routes)
 
     def take(self, rows: Ints) -> "Inputs":
-        routes = self.routes.take(rows)  # which checks them
+        routes = self.routes.take(rows)  # first, since the kernel checks no bounds
         of_links = take_runs(self.of_links.ravel(), self.routes.offsets, rows, len(Link))
         return Inputs(routes, of_links.reshape(-1, len(Link)), self.of_routes[rows])
 

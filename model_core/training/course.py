@@ -78,7 +78,7 @@ class Course:
         if count <= 1:
             yield self.trips(group, withheld)
             return
-        frames = [self.trips([segment], withheld) for segment in group]
+        frames = [self.trips([segment], withheld).drop("link_times_s", "planned_links") for segment in group]
         for part in range(count):
             yield pl.concat([frame.gather_every(count, part) for frame in frames], rechunk=True)
 

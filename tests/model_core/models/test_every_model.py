@@ -1,7 +1,6 @@
 """One set of checks, on every kind of model."""
 
 from dataclasses import replace
-from itertools import repeat
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from model_core.arrays import nest
 from model_core.calibration import Calibration
 from model_core.models.dagrn import PublishedDagrn
 from model_core.models.weights import KINDS, clone, new_model
+from model_core.pacing import Pace
 from model_core.records import Routes
 from model_core.release import Release
 from model_core.snapshot import Snapshot
@@ -59,8 +59,17 @@ def test_the_cached_path_agrees_with_the_direct_one(snapshot, routes):
 
 
 def test_a_table_does_not_depend_on_the_turns_that_it_was_encoded_in(snapshot):
-    whole, in_turns = snapshot.warmed(snapshot.clock), snapshot.warmed(snapshot.clock, repeat(37))
+    whole, in_turns = snapshot.warmed(snapshot.clock), snapshot.warmed(snapshot.clock, Pace(37, rest=0))
     torch.testing.assert_close(in_turns.table.rows, whole.table.rows)
+
+
+def test_a_large_batch_is_answered_in_runs_of_a_bounded_number_of_routes(snapshot, routes, monkeypatch):
+    warm, sizes, combine = snapshot.warmed(snapshot.clock), [], Snapshot._combine
+    whole = warm.predict(routes)
+    monkeypatch.setattr("model_core.snapshot.ROUTES_TO_COMBINE", 4)
+    monkeypatch.setattr(Snapshot, "_combine", lambda *given: sizes.append(len(given[-1])) or combine(*given))
+    assert warm.predict(routes) == pytest.approx(whole, rel=1e-4)
+    assert len(routes) == sum(sizes) <= 5 * len(sizes)
 
 
 def test_an_answer_does_not_depend_on_the_rest_of_the_batch(snapshot, routes):
