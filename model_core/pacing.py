@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-LONGEST_REST_S = 0.02  # so that a busy machine does not hold a version back
+PATIENCE_S = 5  # after this long the new version matters more, and the rest is done at full pace
 
 
 class Pace(NamedTuple):
@@ -13,11 +13,14 @@ class Pace(NamedTuple):
 
     def turns(self, count: int) -> Iterator[tuple[int, int]]:
         """Where each starts and stops."""
-        for first in range(0, count, self.links):
+        done, deadline = 0, time.monotonic() + PATIENCE_S
+        while done < count:
             began = time.monotonic()
-            yield first, min(first + self.links, count)
-            if self.rest and first + self.links < count:
-                time.sleep(min(self.rest * (time.monotonic() - began), LONGEST_REST_S))
+            first, done = done, min(done + (self if began < deadline else FULL_PACE).links, count)
+            yield first, done
+            ended = time.monotonic()
+            if done < count and (rest_s := min(self.rest * (ended - began), deadline - ended)) > 0:
+                time.sleep(rest_s)
 
 
 # Turns this long leave the GIL mostly free, and still fit the cache.

@@ -3,16 +3,18 @@ from types import SimpleNamespace
 import pytest
 
 from model_core import pacing
-from model_core.pacing import LONGEST_REST_S, Pace
+from model_core.pacing import PATIENCE_S, Pace
 
 
 @pytest.mark.parametrize(
-    ("rest", "turn_s", "expected"), [(0, 0.001, []), (6, 0.001, [0.006] * 2), (6, 10, [LONGEST_REST_S] * 2)]
+    ("rest", "turn_s", "stops", "rested_s"),
+    [(0, 0.001, [4, 8, 10], []), (6, 0.001, [4, 8, 10], [0.006] * 2), (6, 2, [4, 10], [PATIENCE_S - 2])],
 )
-def test_turns_cover_every_link_with_bounded_rests_between(monkeypatch, rest, turn_s, expected):
+def test_turns_cover_every_link_and_rest_only_until_the_deadline(monkeypatch, rest, turn_s, stops, rested_s):
     turns, rests = [], []
-    monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=lambda: len(turns) * turn_s, sleep=rests.append))
+    clock = SimpleNamespace(monotonic=lambda: len(turns) * turn_s + sum(rests), sleep=rests.append)
+    monkeypatch.setattr(pacing, "time", clock)
     for turn in Pace(4, rest).turns(10):
         turns.append(turn)
-    assert turns == [(0, 4), (4, 8), (8, 10)]
-    assert rests == pytest.approx(expected)
+    assert turns == list(zip([0, *stops], stops, strict=False))
+    assert rests == pytest.approx(rested_s)
