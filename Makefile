@@ -1,6 +1,7 @@
-# Each target does its own set-up, and needs only Python 3.11 or later.
+# Each target does its own set-up. Any Python 3 will do: uv finds or fetches the one that .python-version names.
 PYTHON ?= python3
 BIN := .venv/bin
+UV := .uv/bin/uv --system-certs
 
 .PHONY: demo test lint install
 
@@ -18,9 +19,13 @@ lint: install
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("dseta needs Python 3.11 or later: try make PYTHON=python3.11")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt uv
-	$(BIN)/uv pip install --system-certs --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'
+.uv/bin/uv:
+	$(PYTHON) -m venv .uv
+	.uv/bin/pip install --quiet --constraint constraints.txt uv
+
+.venv/pyvenv.cfg: .python-version | .uv/bin/uv
+	$(UV) venv --quiet --clear .venv
+
+.venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
+	$(UV) pip install --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'
 	touch $@

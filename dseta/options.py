@@ -45,7 +45,7 @@ def time_of(text: str, zone: ZoneInfo, name: str) -> float:
         raise InputError(f"{name} {error}") from None
 
 
-def progress_bars() -> "Progress":
+def progress_bars() -> Progress:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 

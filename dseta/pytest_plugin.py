@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @pytest.fixture
-def dseta_replay(request: pytest.FixtureRequest) -> Iterator[Callable[..., "Replay"]]:
+def dseta_replay(request: pytest.FixtureRequest) -> Iterator[Callable[..., Replay]]:
     """Opens a recording, by its path from the test's folder, as a `dseta.testing.Replay` that lasts for the test."""
     from dseta.testing import Replay
 

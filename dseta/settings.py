@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field, ValidationError
@@ -17,8 +17,6 @@ from model_core.settings import LearningSettings
 from serving.kafka import Cluster
 from serving.settings import HttpSettings, KafkaSettings
 from streams.settings import StreamSettings
-
-Validated = TypeVar("Validated", bound=BaseModel)
 
 _PLAINER = {
     "extra_forbidden": "there is no such setting; docs/settings.md lists them",
@@ -76,7 +74,7 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     return settings
 
 
-def validated(kind: type[Validated], values: Mapping[str, Any]) -> Validated:
+def validated[Validated: BaseModel](kind: type[Validated], values: Mapping[str, Any]) -> Validated:
     try:
         return kind(**values)
     except ValidationError as error:

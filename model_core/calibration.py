@@ -23,7 +23,7 @@ class Calibration:
         """[routes, 3]: eta, p10 and p90."""
         return _seconds(output, self.below, self.above)
 
-    def after(self, duration_s: Floats, p10_s: Floats, p90_s: Floats) -> "Calibration":
+    def after(self, duration_s: Floats, p10_s: Floats, p90_s: Floats) -> Calibration:
         """Widen the half that too many of these trips fell outside, and narrow the one that too few did."""
         if not len(duration_s):
             return self

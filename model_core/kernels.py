@@ -1,7 +1,7 @@
 """How loops are compiled with numba, and what they have in common."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -15,15 +15,13 @@ from model_core.arrays import Array, Floats, Ints
 _REORDERING = {"reassoc", "contract"}
 FETCH_AHEAD = 48  # rows that are on their way into the cache
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile with numba, once per installation. The result runs without the GIL."""
     return cast(Function, numba.njit(cache=True, nogil=True)(function))
 
 
-def vectorised(function: Function) -> Function:
+def vectorised[Function: Callable[..., Any]](function: Function) -> Function:
     """As `kernel`, but free to reorder sums and to divide unchecked, which lets loops use vector instructions."""
     return cast(Function, numba.njit(cache=True, nogil=True, fastmath=_REORDERING, error_model="numpy")(function))
 

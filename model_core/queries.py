@@ -117,7 +117,7 @@ def _add_plain(plain: _Plain, query: Mapping[str, Any], zone: ZoneInfo, now: flo
     elif type(depart) in (str, float, int, datetime):
         try:
             depart = seconds_of(depart, zone)
-        except (InputError, OverflowError):
+        except InputError, OverflowError:
             return False
     else:
         return False

@@ -67,7 +67,7 @@ class Events:
     readings: pl.DataFrame = field(default_factory=READINGS.to_frame)
     rejects: list[Reject] = field(default_factory=list)
 
-    def spans(self, length_s: float) -> Iterator[tuple[float, "Events"]]:
+    def spans(self, length_s: float) -> Iterator[tuple[float, Events]]:
         """Sorted events a span of time at a time, each with its end. Spans that hold nothing are left out."""
         frames = self.trips, self.readings
         while any(map(len, frames)):
@@ -125,7 +125,7 @@ class Routes:
     def __len__(self) -> int:
         return len(self.depart)
 
-    def __getitem__(self, rows: slice) -> "Routes":
+    def __getitem__(self, rows: slice) -> Routes:
         """A run of them, without a copy."""
         first, stop, _ = rows.indices(len(self))
         offsets = self.offsets[first : stop + 1]
@@ -136,9 +136,9 @@ class Routes:
         """Rows in order, with about this many links in each run. No routes make one empty run."""
         marks = np.arange(0, len(self.links) or 1, links)
         starts = np.unique(self.offsets.searchsorted(marks, "right") - 1).tolist()
-        return list(map(slice, starts, [*starts[1:], len(self)]))
+        return list(map(slice, starts, [*starts[1:], len(self)], strict=True))
 
-    def take(self, rows: Ints) -> "Routes":
+    def take(self, rows: Ints) -> Routes:
         offsets = offsets_of(self.offsets[rows + 1] - self.offsets[rows])
         links = take_runs(self.links, self.offsets, rows, 1)
         return Routes(links, offsets, self.depart[rows], self.labels[rows], self.numbers[rows])

@@ -21,14 +21,14 @@ class Release:
     profile: Profile
     model: Model
     grown_on: int = 0  # how many trips were stored when a model was last trained from nothing
-    parent: "Release | None" = None  # of an hourly release: the initial or nightly one that it grew from
+    parent: Release | None = None  # of an hourly release: the initial or nightly one that it grew from
 
     @classmethod
     def untrained(cls, network: Network) -> Self:
         return cls(UNTRAINED, 0, Profile.blank(network), new_model(LinkSum.kind, network))
 
     @property
-    def base(self) -> "Release":
+    def base(self) -> Release:
         return self.parent or self
 
     def encode(self) -> bytes:
@@ -47,14 +47,14 @@ class Release:
         profile = Profile(**groups["profile"]).covering(network)
         return cls(header["version"], header["trained_at"], profile, model, header["grown_on"])
 
-    def changed(self, payload: bytes) -> "Release":
+    def changed(self, payload: bytes) -> Release:
         """An hourly release that grew from this one's base."""
         header, groups = unpack(payload)
         if header["base"] != self.base.version:
             raise FormatError(f"{header['version']} builds on {header['base']}, not on {self.base.version}")
         return self.hourly(header["trained_at"], with_weights(fork(self.base.model), groups["weights"]))
 
-    def hourly(self, time: float, model: Model) -> "Release":
+    def hourly(self, time: float, model: Model) -> Release:
         return replace(self, version=version_of("hourly", time), trained_at=time, model=model, parent=self.base)
 
 

@@ -104,7 +104,7 @@ class Snapshot:
         )
 
     @torch.inference_mode()
-    def warmed(self, now: float, pace: Pace = FULL_PACE) -> "Snapshot":
+    def warmed(self, now: float, pace: Pace = FULL_PACE) -> Snapshot:
         """With every link encoded for the slot of `now`."""
         start = max(now // SLOT_S * SLOT_S, self.clock)
         if self.table and self.table.start == start:
@@ -143,17 +143,17 @@ class Snapshot:
         return {"clock": self.clock, "traffic_at": self.traffic_at, "calibration": astuple(self.calibration)}
 
     @staticmethod
-    def of(base: Update) -> "Snapshot":
+    def of(base: Update) -> Snapshot:
         return _decode_base(base.payload)
 
     @staticmethod
-    def load(path: Path) -> "Snapshot":
+    def load(path: Path) -> Snapshot:
         try:
             return _decode_base(path.read_bytes())
         except FormatError as error:
             raise FormatError(f"{path}: {error}") from None
 
-    def apply(self, update: Update) -> "Snapshot":
+    def apply(self, update: Update) -> Snapshot:
         if update.kind == "base":
             return Snapshot.of(update)
         with _decoding():
@@ -161,7 +161,7 @@ class Snapshot:
                 return replace(self, release=self.release.changed(update.payload), clock=update.clock, table=None)
             return self.with_slot(update.payload)
 
-    def with_slot(self, payload: bytes) -> "Snapshot":
+    def with_slot(self, payload: bytes) -> Snapshot:
         return _with_live(self.release, self.traffic, *unpack(payload), since=self.clock)
 
 

@@ -3,17 +3,15 @@
 import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import polars as pl
 from rocksdict import Rdict, WriteBatch
 
-Value = TypeVar("Value")
 Names = Sequence[str] | pl.Series
 
 
 @dataclass(frozen=True)
-class Shelf(Generic[Value]):
+class Shelf[Value]:
     db: Rdict
     prefix: bytes
     encode: Callable[[Value], bytes]
@@ -56,7 +54,7 @@ class Batch:
     def __init__(self) -> None:
         self.writes = WriteBatch(raw_mode=True)
 
-    def put(self, shelf: Shelf[Value], name: str, value: Value) -> None:
+    def put[Value](self, shelf: Shelf[Value], name: str, value: Value) -> None:
         self.writes.put(shelf.key(name), shelf.encode(value))
 
     def mark(self, shelf: Shelf[bytes], names: Names) -> None:
@@ -64,7 +62,7 @@ class Batch:
         for key in shelf.keys(names):
             self.writes.put(key, b"")
 
-    def delete(self, shelf: Shelf[Value], name: str) -> None:
+    def delete[Value](self, shelf: Shelf[Value], name: str) -> None:
         self.writes.delete(shelf.key(name))
 
 

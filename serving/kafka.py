@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # type: ignore[attr-defined]
@@ -15,7 +15,6 @@ from serving.settings import KafkaSettings, TopicName
 
 log = logging.getLogger(__name__)
 
-Client = TypeVar("Client")
 
 TIMEOUT_S = 15.0
 _DAY_MS = 86_400_000
@@ -67,7 +66,7 @@ class Cluster:
         """Keep a reference while its futures are pending: they fail once it is collected."""
         return self._client(AdminClient, extra)
 
-    def _client(self, kind: Callable[[dict[str, Any]], Client], extra: dict[str, Any]) -> Client:
+    def _client[Client](self, kind: Callable[[dict[str, Any]], Client], extra: dict[str, Any]) -> Client:
         config = {"bootstrap_servers": self.brokers, "client_id": "dseta", "logger": log, **extra}
         try:
             return kind(self.settings.for_librdkafka() | {_native(key): value for key, value in config.items()})

@@ -48,7 +48,7 @@ class RequestMetrics(Collector):
 
 
 class ModelMetrics(Collector):
-    def __init__(self, predictor: "Predictor") -> None:
+    def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
 
     def collect(self) -> Iterator[Metric]:
@@ -68,7 +68,7 @@ class ModelMetrics(Collector):
 
 
 class SubscriberMetrics(Collector):
-    def __init__(self, subscriber: "Subscriber") -> None:
+    def __init__(self, subscriber: Subscriber) -> None:
         self._subscriber = subscriber
 
     def collect(self) -> Iterator[Metric]:

@@ -61,7 +61,7 @@ def run_pool(cluster: Cluster, settings: HttpSettings, count: int) -> None:
         raise DsetaError("one of the serving processes was stopped")
 
 
-def _build_until(stopping: threading.Event, cluster: Cluster, children: Sequence["_Child"], board: Board) -> None:
+def _build_until(stopping: threading.Event, cluster: Cluster, children: Sequence[_Child], board: Board) -> None:
     with _Builder(cluster, [child.pipe for child in children]) as builder:
         board.registry.register(SubscriberMetrics(builder))
         ProcessCollector(registry=board.registry)
@@ -129,14 +129,14 @@ class _Relayed(Predictor):
                 pipe.recv()
                 self._install(served)
                 pipe.send("switched")
-        except (ConnectionError, EOFError):
+        except ConnectionError, EOFError:
             log.warning("the parent process is gone")
         finally:
             os.kill(os.getpid(), signal.SIGTERM)
 
 
 class _Child(ForkProcess):
-    def __init__(self, settings: HttpSettings, address: str, board: Board, elders: Sequence["_Child"]) -> None:
+    def __init__(self, settings: HttpSettings, address: str, board: Board, elders: Sequence[_Child]) -> None:
         super().__init__()
         self._settings, self._address, self._board = settings, address, board
         self._elders = elders

@@ -59,7 +59,7 @@ class Served:
     def is_warm(self) -> bool:
         return self.now() + WARM_AHEAD_S < self.warm_until
 
-    def warmed(self, pace: Pace = FULL_PACE) -> "Served":
+    def warmed(self, pace: Pace = FULL_PACE) -> Served:
         """With the link table of this slot, and of the next if that is about to begin."""
         now = self.now()
         snapshot, last = self._at(now).warmed(now, pace), (now + WARM_AHEAD_S) // SLOT_S * SLOT_S

@@ -39,7 +39,7 @@ class Manifest(_Versioned, frozen=True):
         return msgspec.json.encode(self)
 
     @classmethod
-    def decode(cls, value: bytes | None) -> "Manifest":
+    def decode(cls, value: bytes | None) -> Manifest:
         try:
             if (found := msgspec.json.decode(value or b"", type=_Versioned).format) != FORMAT:
                 raise UnknownFormatError(f"the serving topic is in format {found}, and this dseta reads only {FORMAT}")

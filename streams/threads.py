@@ -3,9 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 
 class Serial:
@@ -15,7 +13,7 @@ class Serial:
         self._thread = ThreadPoolExecutor(1, name)
         self._error: Exception | None = None
 
-    def call(self, function: Callable[..., Result], *arguments: Any) -> asyncio.Future[Result]:
+    def call[Result](self, function: Callable[..., Result], *arguments: Any) -> asyncio.Future[Result]:
         """The call takes its place in the queue at once, and is made even if its caller is cancelled."""
 
         def attempt() -> Result:

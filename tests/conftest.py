@@ -28,7 +28,7 @@ def broker(tmp_path_factory):
     """The session's own Apache Kafka, with TLS and SASL listeners too. A test that stops it starts it again."""
     if missing := missing_tools():
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(f"running Apache Kafka takes Java 17 and Maven, and {' and '.join(missing)} is not on PATH")
+        give_up(f"running Apache Kafka takes Java 25 and Maven 3.10, and {' and '.join(missing)} is not on PATH")
     with Broker(tmp_path_factory.mktemp("kafka"), secure=True) as running:
         yield running
 

@@ -65,7 +65,7 @@ def record(
     typer.echo(f"wrote {out}: the model {recording.served.version}, {held}")
 
 
-def _from_topics(settings: "Settings", start: str, until: str | None, untrained: bool) -> "Recording":
+def _from_topics(settings: Settings, start: str, until: str | None, untrained: bool) -> Recording:
     from model_core.snapshot import Snapshot
     from streams.recordings import recorder
 
@@ -77,14 +77,14 @@ def _from_topics(settings: "Settings", start: str, until: str | None, untrained:
 
 
 def _from_files(
-    settings: "Settings",
+    settings: Settings,
     network: Path,
     trips: Path,
     traffic: Path | None,
     start: str,
     until: str | None,
     untrained: bool,
-) -> "Recording":
+) -> Recording:
     from model_core.records import Events
     from streams.clock import set_aside
     from streams.files.feeds import file_feeds
@@ -98,7 +98,7 @@ def _from_files(
     return recorder.record_feeds(file_feeds(trips, traffic, zone, layout, lag_s), served, end, layout, lag_s)
 
 
-def _simulate(settings: "Settings", start: str | None, until: str | None, untrained: bool) -> "Recording":
+def _simulate(settings: Settings, start: str | None, until: str | None, untrained: bool) -> Recording:
     from dseta.simulator import TINY, simulate
     from model_core.layout import STANDARD
 

@@ -43,7 +43,7 @@ class Scenario:
                 raise InputError(f"scenario: {name} must be between 0 and 1, not {getattr(self, name)}")
         try:
             ZoneInfo(self.zone)
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             raise InputError(f"scenario: zone must be a name such as Europe/Berlin, not {self.zone!r}") from None
 
     @property

@@ -47,7 +47,7 @@ def _coordinates(geojson: Any) -> Floats:
             return points
     except QueryError:
         raise
-    except (LookupError, TypeError, ValueError, OverflowError):
+    except LookupError, TypeError, ValueError, OverflowError:
         pass
     raise QueryError("geojson", NOT_A_LINE)
 
@@ -123,7 +123,7 @@ class _NodeIndex:
             raise QueryError("osm_nodes", TOO_MANY)
         try:
             nodes = np.array(given, np.int64)
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             raise QueryError("osm_nodes", NOT_NODES) from None
         if nodes.ndim != 1 or len(nodes) < 2:
             raise QueryError("osm_nodes", NOT_NODES)

@@ -134,7 +134,7 @@ class Matcher:
         swapped = off_map & self.covers(self._network.project(lon_lat[offsets[:-1], ::-1]))
         faulty = np.flatnonzero((kept == 0) | (parts.breaks > 0))
         facts = (values[faulty].tolist() for values in (parts.breaks, kept, np.diff(offsets), swapped))
-        reasons = pl.Series("reason", list(map(_reason, *facts)), pl.String)
+        reasons = pl.Series("reason", list(map(_reason, *facts, strict=True)), pl.String)
         return Matched(trips, traces[faulty].with_columns(reasons))
 
 

@@ -64,7 +64,7 @@ def pack_keys(ids: Sequence[object]) -> bytes | None:
             keys = _keys_of_joined(np.frombuffer(text.encode(), np.uint8))
             return keys.tobytes() if len(keys) == len(ids) else None
         return None if bool in set(map(type, ids)) else struct.pack(f"{len(ids)}q", *ids)
-    except (TypeError, UnicodeError, struct.error):
+    except TypeError, UnicodeError, struct.error:
         return None
 
 

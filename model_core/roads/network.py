@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, wraps
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -11,8 +11,6 @@ import shapely
 
 from model_core.arrays import Array, Flags, Floats, Ints
 from model_core.roads.link_index import LinkIndex
-
-Derived = TypeVar("Derived")
 
 LINKS = pl.Schema(
     {
@@ -76,7 +74,7 @@ class Network:
         lon, lat = np.median(points, axis=0) if len(points) else (0.0, 0.0)
         return cls(rows.cast(LINKS).rechunk(), (float(lon), float(lat)))
 
-    def updated(self, newer: "Network") -> "Network":
+    def updated(self, newer: Network) -> Network:
         """The links of `newer`, with those known here at their present indices and the rest after them."""
         known, fresh = self.links[1:], newer.links[1:]
         dropped = known.join(fresh, on="link_id", how="anti").with_columns(open=False)
@@ -154,7 +152,7 @@ class Network:
         return metres
 
 
-def per_network(build: Callable[[Network], Derived]) -> Callable[[Network], Derived]:
+def per_network[Derived](build: Callable[[Network], Derived]) -> Callable[[Network], Derived]:
     """Builds once, and keeps the result on the network: it is freed, and shared between processes, along with it."""
 
     @wraps(build)

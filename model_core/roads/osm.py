@@ -36,8 +36,8 @@ _TURNS = pl.Schema({"only": pl.Boolean(), "from_way": pl.Int64(), "via": pl.Int6
 class _Extract:
     """A run is a stretch of a way whose nodes are all in the file: an extract's edge may cut a way in several."""
 
-    nodes: "array[int]" = field(default_factory=lambda: array("q"))
-    lon_lat: "array[float]" = field(default_factory=lambda: array("d"))
+    nodes: array[int] = field(default_factory=lambda: array("q"))
+    lon_lat: array[float] = field(default_factory=lambda: array("d"))
     counts: list[int] = field(default_factory=list)  # the nodes of each run
     ways: list[tuple[object, ...]] = field(default_factory=list)  # a row for each run and direction
     turns: list[tuple[bool, int, int, int]] = field(default_factory=list)

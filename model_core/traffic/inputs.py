@@ -74,18 +74,18 @@ class Inputs:
     def __len__(self) -> int:
         return len(self.routes)
 
-    def take(self, rows: Ints) -> "Inputs":
+    def take(self, rows: Ints) -> Inputs:
         routes = self.routes.take(rows)  # first, since the kernel checks no bounds
         of_links = take_runs(self.of_links.ravel(), self.routes.offsets, rows, len(Link))
         return Inputs(routes, of_links.reshape(-1, len(Link)), self.of_routes[rows])
 
-    def pieces(self, links: int) -> Iterator["Inputs"]:
+    def pieces(self, links: int) -> Iterator[Inputs]:
         """In order, each with about this many links."""
         offsets = self.routes.offsets
         for run in self.routes.runs(links):
             yield Inputs(self.routes[run], self.of_links[offsets[run.start] : offsets[run.stop]], self.of_routes[run])
 
-    def without_live(self, which: Flags) -> "Inputs":
+    def without_live(self, which: Flags) -> Inputs:
         """With the routes flagged in `which` as if they left hours from now."""
         of_links, of_routes = self.of_links.copy(), self.of_routes.copy()
         of_links[np.repeat(which, np.diff(self.routes.offsets)), Link.FEED_SLOWDOWN_NOW :] = 0

@@ -55,7 +55,7 @@ class Journal:
         entries = self.log.entries[: self.size]
         return entries[bisect_right(entries["known"], time / 60) :]
 
-    def extended(self, entries: Array, forget_before: float) -> "Journal":
+    def extended(self, entries: Array, forget_before: float) -> Journal:
         """`entries` come in order of `known`, and none before the last one here."""
         log, size = self.log, self.size + len(entries)
         if entries["key"].view(np.uint32).max(initial=0) >= len(log.latest):  # the kernels check no bounds

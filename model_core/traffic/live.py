@@ -59,7 +59,7 @@ class Traffic:
         keys = {"link": len(network), "area": CELLS + 1, "drivers": DRIVERS}
         return cls(network, calendar, {name: Journal.empty(keys[name.split("_")[0]]) for name in FADING})
 
-    def extended(self, entries: Entries, earliest_read: float) -> "Traffic":
+    def extended(self, entries: Entries, earliest_read: float) -> Traffic:
         """With `entries` added. What no departure from `earliest_read` on would see may be forgotten."""
         grown = {
             name: self.journals[name].extended(added, earliest_read - MEMORY_S[name] - SLOT_S)

@@ -56,7 +56,7 @@ class Profile:
     def arrays(self) -> dict[str, Array]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def covering(self, network: Network) -> "Profile":
+    def covering(self, network: Network) -> Profile:
         """With rows for the links that the network has gained."""
         if (known := len(self.feed)) == len(network):
             return self

@@ -37,7 +37,7 @@ class Course:
     tick: Callable[[], None] = field(default=lambda: None)  # called often; raises to stop the training
     device: str = "cpu"
     # Trains a first wide-deep model, or tonight's from last night's, in other processes.
-    delegate: Callable[["Course", Model | None], Model] | None = None
+    delegate: Callable[[Course, Model | None], Model] | None = None
 
     def random(self) -> np.random.Generator:
         """Seeded by the time alone, so that a round is the same live and replayed."""

@@ -87,7 +87,7 @@ class EventRules:
         }
         return _good_rows(pl.DataFrame(columns), checks)
 
-    def events(self, trips: "Table | None", traffic: "Table | None") -> Events:
+    def events(self, trips: Table | None, traffic: Table | None) -> Events:
         """Both tables, each sorted by when its rows became known."""
         rejects: list[Reject] = []
         timed_by = "arrive" if "arrive" in self.layout.trips else "duration_s"

@@ -84,7 +84,7 @@ def _text_of(value: object) -> str | None:
         if isinstance(value, float):
             return JSON_MARK + repr(float(value))
         return JSON_MARK + msgspec.json.encode(value).decode()
-    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError):
+    except TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError:
         return JSON_MARK + "?"
 
 

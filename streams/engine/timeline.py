@@ -120,7 +120,7 @@ class Timeline:
             answers[rows, :3] = period.calibration.seconds(period.release.model.answer(inputs, traffic.calendar))
             answers[rows, 3] = link_sum_s
         answers[~within_hindsight(depart, trips["time"].to_numpy())] = np.nan
-        return trips.with_columns(map(pl.Series, SCORES, answers.T))
+        return trips.with_columns(map(pl.Series, SCORES, answers.T, strict=True))
 
 
 SCORES = ("eta_s", "p10_s", "p90_s", "scored_link_sum_s")

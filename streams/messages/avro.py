@@ -112,5 +112,5 @@ def _schema_id(value: bytes | None) -> int | None:
 def _error_code(response: HTTPError) -> int:
     try:
         return msgspec.json.decode(response.read(), type=_Entry).error_code
-    except (OSError, HTTPException, msgspec.DecodeError):
+    except OSError, HTTPException, msgspec.DecodeError:
         return 0

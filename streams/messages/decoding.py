@@ -107,7 +107,7 @@ class Records:
     several: Ints  # for each record, whether its message holds a list of them
     refused: dict[int, tuple[str, str]]  # field and reason, by record
 
-    def with_slots_spread(self) -> "Records":
+    def with_slots_spread(self) -> Records:
         """A record for each reading. Beside a list of links, a single value holds for them all, except a speed."""
         links = self.columns["link_id"]
         if list not in set(map(type, links)):

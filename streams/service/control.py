@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def answer_commands(engine: "Engine") -> None:
+def answer_commands(engine: Engine) -> None:
     inbox.answer(engine.store.path, partial(_carry_out, engine))
 
 
-def _carry_out(engine: "Engine", command: inbox.Command, folder: Path) -> str:
+def _carry_out(engine: Engine, command: inbox.Command, folder: Path) -> str:
     if isinstance(command, inbox.Checkpoint):
         try:
             engine.store.checkpoint(folder)
