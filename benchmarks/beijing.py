@@ -14,17 +14,17 @@ from zoneinfo import ZoneInfo
 import polars as pl
 import torch
 
+from dseta.model_core.events.calendar import DAY_S
+from dseta.model_core.events.messages import Update
+from dseta.model_core.events.records import SLOT_S
+from dseta.model_core.settings import LearningSettings
+from dseta.replay_store.store import Store
+from dseta.serving.kafka import Cluster
+from dseta.serving.publisher import Publisher
 from dseta.simulator import city_of_size, simulate_days
-from model_core.calendar import DAY_S
-from model_core.messages import Update
-from model_core.records import SLOT_S
-from model_core.settings import LearningSettings
-from replay_store.store import Store
-from serving.kafka import Cluster
-from serving.publisher import Publisher
-from streams.engine import Engine
-from streams.engine.jobs import Job
-from streams.files.readers import read_events, read_network
+from dseta.streams.engine import Engine
+from dseta.streams.engine.jobs import Job
+from dseta.streams.files.readers import read_events, read_network
 from tests.support.folders import CACHE
 from tests.support.kafka import Broker
 from tests.support.processes import started
@@ -130,8 +130,8 @@ class Repeated:
 def full_night(engine):
     history = Repeated(engine.store, engine.settings.replay_days)
     print(f"the {DAYS} stored days, repeated to fill {history.days}:")
-    course = replace(engine.course("nightly", engine.now), history=history, segments=sorted(history.stored))
-    run(Job("nightly", course, engine.snapshot().release), lambda *_: None)
+    context = replace(engine.context("nightly", engine.now), history=history, segments=sorted(history.stored))
+    run(Job("nightly", context, engine.snapshot().release), lambda *_: None)
 
 
 def live(scenario, folder, scratch):

@@ -9,12 +9,12 @@ from zoneinfo import ZoneInfo
 import msgspec
 import polars as pl
 
+from dseta.model_core.events.messages import Update
+from dseta.model_core.settings import LearningSettings
+from dseta.replay_store.store import Store
 from dseta.simulator import city_of_size, simulate
-from model_core.messages import Update
-from model_core.settings import LearningSettings
-from replay_store.store import Store
-from streams.engine import Engine
-from streams.files.readers import read_events, read_network
+from dseta.streams.engine import Engine
+from dseta.streams.files.readers import read_events, read_network
 from tests.support.folders import CACHE
 
 SIZES = 75_000, 1_800_000

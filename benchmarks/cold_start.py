@@ -15,15 +15,15 @@ from rich.progress import Progress
 
 from benchmarks.real_cities import TEST_FROM, real_city
 from dseta.evaluation.backtest import backtest
-from model_core.metrics import mae_s, rmse_s
-from model_core.models.dagrn import Dagrn, PublishedDagrn
-from model_core.records import Events, Routes
-from model_core.settings import LearningSettings
-from model_core.traffic.inputs import Inputs
-from model_core.training import selection, thin_training
-from model_core.training.cross_fit import cross_fit, fit_profile
-from replay_store.store import Store
-from streams.engine import Engine
+from dseta.model_core.accuracy.metrics import mae_s, rmse_s
+from dseta.model_core.events.records import Events, Routes
+from dseta.model_core.models.dagrn import Dagrn, PublishedDagrn
+from dseta.model_core.settings import LearningSettings
+from dseta.model_core.traffic.inputs import Inputs
+from dseta.model_core.training import selection, thin_training
+from dseta.model_core.training.cross_fit import cross_fit, fit_profile
+from dseta.replay_store.store import Store
+from dseta.streams.engine import Engine
 
 SAMPLES, SAMPLE_TRIPS = 5, 2000
 CURVE = 0, 200, 2000, 8000, 20_000
@@ -69,17 +69,17 @@ def history(network, zone, known, tested):
         snapshot, end = engine.snapshot(), engine.calendar.hour_after((known["time"].max() or 0) + 300)
         engine.ingest(Events(known))
         engine.run_until(end)
-        course = engine.course("initial", end)
+        context = engine.context("initial", end)
         if len(known):
-            stored = network, course.calendar, store
-            course = replace(course, segments=cross_fit(*stored, course.segments, course.tick))
-            release = replace(snapshot.release, profile=fit_profile(*stored, course.segments))
+            stored = network, context.calendar, store
+            context = replace(context, segments=cross_fit(*stored, context.segments, context.tick))
+            release = replace(snapshot.release, profile=fit_profile(*stored, context.segments))
             snapshot = replace(snapshot, release=release)
-        yield course, snapshot.inputs(Routes.of(tested))
+        yield context, snapshot.inputs(Routes.of(tested))
 
 
-def eta_s(model, course, inputs: Inputs):
-    return np.exp(model.answer(inputs, course.calendar)[:, 0])
+def eta_s(model, context, inputs: Inputs):
+    return np.exp(model.answer(inputs, context.calendar)[:, 0])
 
 
 def curve():
@@ -89,14 +89,14 @@ def curve():
     before, tested = trips.filter(pl.col("time") < start), spaced(trips.filter(pl.col("depart") >= start), 10_000)
     print(f"MAE by trips known\n  {'':8}" + "".join(f"{kind:>11}" for kind in (*KINDS, "auto")))
     for size in CURVE:
-        with history(network, zone, spaced(before, size) if size else before.clear(), tested) as (course, inputs):
-            models = {kind: selection.first_model(course, kind) for kind in (KINDS if size else KINDS[:1])}
+        with history(network, zone, spaced(before, size) if size else before.clear(), tested) as (context, inputs):
+            models = {kind: selection.first_model(context, kind) for kind in (KINDS if size else KINDS[:1])}
             chosen = "link-sum"
-            if size >= course.settings.min_trips:
+            if size >= context.settings.min_trips:
                 tried = {kind: models[kind] for kind in selection.kinds_to_try("auto", size)}
-                chosen = selection.choose(tried, course.exam(selection.EXAM_TRIPS), course.calendar).model.kind
+                chosen = selection.choose(tried, context.holdout(selection.HOLDOUT_TRIPS), context.calendar).model.kind
             found = {
-                kind: mae_s(tested["duration_s"].to_numpy(), eta_s(selection.revise(course, model), course, inputs))
+                kind: mae_s(tested["duration_s"].to_numpy(), eta_s(selection.revise(context, model), context, inputs))
                 for kind, model in models.items()
             }
         row = "".join(f"{found.get(kind, np.nan):11.1f}" for kind in (*KINDS, chosen))
@@ -139,15 +139,15 @@ def ablations(count=3):
     for first in range(count):
         sample = spaced(trips, SAMPLE_TRIPS, first)
         known, tested = sample[: SAMPLE_TRIPS * 4 // 5], sample[SAMPLE_TRIPS * 4 // 5 :]
-        with history(network, zone, known.filter(pl.col("time") < tested["depart"][0]), tested) as (course, inputs):
+        with history(network, zone, known.filter(pl.col("time") < tested["depart"][0]), tested) as (context, inputs):
             for name, (kind, stratify) in ({"link-time sum": (None, None)} | tried).items():
-                started, model = time.perf_counter(), selection.first_model(course, "link-sum")
+                started, model = time.perf_counter(), selection.first_model(context, "link-sum")
                 if kind:
                     model = kind(network, torch.Generator().manual_seed(first))
                     selection.revise(
-                        course, thin_training.train(model, course, course.trips(course.segments), stratify)
+                        context, thin_training.train(model, context, context.trips(context.segments), stratify)
                     )
-                found = errors(tested["duration_s"].to_numpy(), eta_s(model, course, inputs))
+                found = errors(tested["duration_s"].to_numpy(), eta_s(model, context, inputs))
                 rows.setdefault(name, []).append((*found, time.perf_counter() - started))
     show(f"porto: mean MAE, RMSE and seconds of training, of {count} samples", rows)
 

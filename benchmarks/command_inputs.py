@@ -13,9 +13,9 @@ import polars as pl
 from benchmarks.cities import SIZES, served_city
 from benchmarks.commands import SAN_FRANCISCO, TINY_CITY, WEEK, WIDE
 from benchmarks.ingest import city_files
+from dseta.serving.kafka import Cluster
+from dseta.serving.publisher import Publisher
 from dseta.simulator import TINY, simulate
-from serving.kafka import Cluster
-from serving.publisher import Publisher
 
 WEEK_END = datetime(2008, 5, 24, 7, tzinfo=UTC)  # local midnight
 

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from tempfile import mkdtemp
 
-from serving.kafka import Cluster
+from dseta.serving.kafka import Cluster
 from tests.support.faults.kinds import FAULTS
 from tests.support.faults.run import run_faults
 from tests.support.kafka import Broker
@@ -24,7 +24,7 @@ def main():
     if options.disk and shutil.disk_usage(options.disk).total > LARGEST_DISK:
         sys.exit(f"{options.disk} is on a file system of over 1 GiB, which is not one to fill")
     logging.basicConfig(format="%(asctime)s %(message)s", level=logging.INFO)
-    logging.getLogger("serving.kafka").disabled = True  # the feed's complaints while the broker is down
+    logging.getLogger("dseta.serving.kafka").disabled = True  # the feed's complaints while the broker is down
 
     folder, start = Path(mkdtemp(prefix="dseta-faults-")), time.monotonic()
     logging.info("the logs are in %s until the run has passed", folder)

@@ -8,8 +8,8 @@ import polars as pl
 
 from benchmarks.ingest import city_files
 from benchmarks.matching import CITY, timed
-from streams.files.readers import read_events, read_network
-from streams.gps.files import read_fixes
+from dseta.streams.files.readers import read_events, read_network
+from dseta.streams.gps.files import read_fixes
 
 ZONE = ZoneInfo("UTC")
 SMALL_ROWS = 1000

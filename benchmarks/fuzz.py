@@ -21,13 +21,13 @@ from tempfile import TemporaryDirectory
 
 import shapely
 
+from dseta.model_core.errors import FormatError
+from dseta.serving.http import MAX_BODY_BYTES
+from dseta.serving.kafka import Cluster
+from dseta.serving.predictor import Predictor, Served, advance
+from dseta.serving.publisher import Publisher
+from dseta.serving.topic import MANIFEST_KEY
 from dseta.simulator import TINY
-from model_core.errors import FormatError
-from serving.http import MAX_BODY_BYTES
-from serving.kafka import Cluster
-from serving.predictor import Predictor, Served, advance
-from serving.publisher import Publisher
-from serving.topic import MANIFEST_KEY
 from tests.support.kafka import Broker
 from tests.support.processes import Process, started
 from tests.support.roads import polyline_of

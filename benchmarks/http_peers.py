@@ -15,8 +15,8 @@ import torch
 import uvicorn
 from fastapi import FastAPI, Request, Response
 
-from model_core.queries import parse_queries
-from serving.sharing import Receiver
+from dseta.model_core.validation.queries import parse_queries
+from dseta.serving.sharing import Importer
 
 # The quickest of those tried: batches of up to 64 or 256, waits of 0 to 10 ms, and either queue.
 BATCH, BATCH_WAIT_S, FAST_QUEUE = 256, 0.01, True
@@ -26,7 +26,7 @@ QUICK_UVICORN = {"loop": "uvloop", "http": "httptools", "access_log": False, "lo
 def load_snapshot():
     """Mapped from the benchmark's memory, which saves decoding the city in each process."""
     torch.set_num_threads(1)
-    snapshot = Receiver().open(pickle.loads(Path(os.environ["PARCEL"]).read_bytes())).snapshot
+    snapshot = Importer().open(pickle.loads(Path(os.environ["PARCEL"]).read_bytes())).snapshot
     forward(snapshot, [{"links": [snapshot.network.links["link_id"][-1]]}])
     gc.freeze()
     return snapshot

@@ -13,9 +13,9 @@ import polars as pl
 from rich.progress import Progress
 
 from dseta.evaluation.backtest import backtest
+from dseta.model_core.settings import LearningSettings
 from dseta.simulator import BENCH, simulate
-from model_core.settings import LearningSettings
-from streams.files.readers import read_events, read_network
+from dseta.streams.files.readers import read_events, read_network
 
 ZONE = ZoneInfo(BENCH.zone)
 

@@ -17,9 +17,9 @@ from confluent_kafka import TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.ingest_peers import run_faust, run_quix
+from dseta.model_core.events.records import SLOT_S
+from dseta.serving.kafka import Cluster
 from dseta.simulator import city_of_size, simulate
-from model_core.records import SLOT_S
-from serving.kafka import Cluster
 from tests.support.folders import CACHE
 from tests.support.kafka import Broker
 from tests.support.processes import started

@@ -15,13 +15,13 @@ import polars as pl
 import torch
 
 from benchmarks.cities import SIZES, served_city
+from dseta.model_core.arrays import nest
+from dseta.model_core.events.records import TRIPS
+from dseta.model_core.models.batch import LinkBatch, RouteBatch
+from dseta.model_core.roads.route_shape import shape_of
+from dseta.model_core.validation.queries import parse_queries
 from dseta.peers import boosting, features
-from model_core.arrays import nest
-from model_core.models.batch import LinkBatch, RouteBatch
-from model_core.queries import parse_queries
-from model_core.records import TRIPS
-from model_core.roads.route_shape import shape_of
-from serving.predictor import Predictor
+from dseta.serving.predictor import Predictor
 
 BATCH, UPDATE_EVERY_S = 8192, 10
 

@@ -21,13 +21,13 @@ import numpy as np
 import polars as pl
 import shapely
 
-from model_core.matching.foreign import links_of
-from model_core.matching.matcher import Matcher
-from model_core.roads.network import LINKS, METRES_PER_DEGREE, Network
-from model_core.roads.osm import import_links
-from model_core.validation.links import network_of
-from streams.files.readers import read_network
-from streams.gps.files import read_fixes
+from dseta.model_core.matching.matcher import Matcher
+from dseta.model_core.matching.route_formats import links_of
+from dseta.model_core.roads.network import LINKS, METRES_PER_DEGREE, Network
+from dseta.model_core.roads.osm import import_links
+from dseta.model_core.validation.links import network_of
+from dseta.streams.files.readers import read_network
+from dseta.streams.gps.files import read_fixes
 from tests.support.folders import DATA
 from tests.support.roads import polyline_of
 

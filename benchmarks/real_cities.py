@@ -4,7 +4,7 @@ from datetime import datetime
 from functools import cache
 from zoneinfo import ZoneInfo
 
-from streams.files.readers import read_events, read_network
+from dseta.streams.files.readers import read_events, read_network
 from tests.support.folders import DATA
 
 TEST_FROM = {

@@ -21,10 +21,10 @@ import numpy as np
 
 from benchmarks.cities import SIZES, served_city
 from benchmarks.http_load import latencies, top_rate
-from serving.kafka import Cluster
-from serving.predictor import Served, advance
-from serving.publisher import Publisher
-from serving.sharing import Sender
+from dseta.serving.kafka import Cluster
+from dseta.serving.predictor import Served, advance
+from dseta.serving.publisher import Publisher
+from dseta.serving.sharing import Exporter
 from tests.support.kafka import Broker, free_port
 from tests.support.processes import command
 from tests.support.serving import call, eventually, family_of
@@ -68,7 +68,7 @@ def peer_rates(updates, bodies, query):
     """Each peer's requests a second, and the ETA that they give for `query`."""
     served, rates = Served(reduce(advance, updates, None), math.inf), {}
     eta_s = served.answer([query])[0]["eta_s"]
-    with Sender().packed(served) as parcel:
+    with Exporter().packed(served) as parcel:
         (path := bodies.with_name("parcel")).write_bytes(pickle.dumps(parcel))
         for name, processes in PEERS.items():
             arguments = [sys.executable, "-m", "benchmarks.http_peers", name, str(port := free_port()), str(processes)]

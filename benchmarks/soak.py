@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import polars as pl
 
+from dseta.serving.kafka import Cluster
 from dseta.simulator import Scenario, simulate_days
-from serving.kafka import Cluster
 from tests.support.kafka import Broker
 from tests.support.processes import started
 from tests.support.serving import call

@@ -17,20 +17,20 @@ import torch
 
 from benchmarks.cities import SIZES, served_city
 from benchmarks.library import best_s, pad
-from model_core.calendar import HOUR_S
-from model_core.models.layers import Table
-from model_core.models.weights import clone
-from model_core.records import Routes
-from model_core.roads.route_shape import shape_of
-from model_core.settings import LearningSettings
-from model_core.snapshot import Snapshot, encode_network
-from model_core.traffic.inputs import link_time_sum
-from model_core.training.course import Course
-from model_core.training.descent import descend, loss_of
-from model_core.training.history import Segment
-from replay_store.store import Store
-from streams.files.readers import read_events
-from streams.trainer import delegate
+from dseta.model_core.events.calendar import HOUR_S
+from dseta.model_core.events.records import Routes
+from dseta.model_core.models.layers import Embedding
+from dseta.model_core.models.weights import clone
+from dseta.model_core.releases.snapshot import Snapshot, encode_network
+from dseta.model_core.roads.route_shape import shape_of
+from dseta.model_core.settings import LearningSettings
+from dseta.model_core.traffic.inputs import link_time_sum
+from dseta.model_core.training.context import TrainingContext
+from dseta.model_core.training.history import Segment
+from dseta.model_core.training.optimizer import fit, loss_of
+from dseta.replay_store.store import Store
+from dseta.streams.files.readers import read_events
+from dseta.streams.trainer import delegate
 from tests.support.folders import CACHE
 
 BATCHES = 128, 256, 512, 1024  # the last is a large city's
@@ -47,7 +47,7 @@ def stored_trips(links, snapshot):
 
 
 def ours(model):
-    return lambda lessons: descend(model, model, lessons, TIMED_TRIPS, 1)
+    return lambda lessons: fit(model, model, lessons, TIMED_TRIPS, 1)
 
 
 def padded_sums(values, weights, offsets):
@@ -61,10 +61,10 @@ def padded_bag_sums(table, rows, weights, offsets):
 def padded(model):
     """The same model on torch's own operators, with dense gradients and one fused Adam for all the weights."""
     adam = torch.optim.Adam(model.train().parameters(), fused=True)
-    dense = {table.weight: torch.zeros_like(table.weight) for table in model.modules() if isinstance(table, Table)}
+    dense = {table.weight: torch.zeros_like(table.weight) for table in model.modules() if isinstance(table, Embedding)}
 
-    @patch("model_core.models.operators.has_kernel", lambda _: False)
-    @patch.multiple("model_core.models.base", run_sums=padded_sums, bag_sums=padded_bag_sums)
+    @patch("dseta.model_core.models.operators.has_kernel", lambda _: False)
+    @patch.multiple("dseta.model_core.models.base", run_sums=padded_sums, bag_sums=padded_bag_sums)
     def train(lessons):
         for lesson in lessons:
             links, routes = pad(lesson.links, lesson.routes)
@@ -77,9 +77,9 @@ def padded(model):
     return train
 
 
-def compare(course, trips, model):
+def compare(context, trips, model):
     def timed(train, size):
-        train(islice(course.lessons(trips, size, course.random()), TIMED_TRIPS // size))
+        train(islice(context.shuffled(trips, size, context.random()), TIMED_TRIPS // size))
 
     runs = {(way, size): partial(timed, way(clone(model)), size) for way in (ours, padded) for size in BATCHES}
     rates = {name: TIMED_TRIPS / seconds for name, seconds in best_s(runs, rounds=3).items()}
@@ -90,18 +90,18 @@ def compare(course, trips, model):
     print(f"  each at its best: {own / theirs:.1f}x", flush=True)
 
 
-def nights(course, store, trips, model, hours):
+def nights(context, store, trips, model, hours):
     """From the learner's order to the model's return, start-up and teacher included."""
     with store.batch() as batch:
-        batch.put(store.blobs, "network", encode_network(course.network))
+        batch.put(store.blobs, "network", encode_network(context.network))
     for hour in range(hours):
-        end = int(course.time) - (24 + hour) * HOUR_S
+        end = int(context.time) - (24 + hour) * HOUR_S
         with store.batch() as batch:
-            store.add(batch, Segment(end, course.calendar.day(end), len(trips)), trips)
+            store.add(batch, Segment(end, context.calendar.day(end), len(trips)), trips)
     for name, launcher in {"one process": (), "two": (*TORCHRUN, "--local-addr=127.0.0.1")}.items():
         settings = LearningSettings(trainer=[sys.executable, *launcher, "-m", "dseta", "train"])
         began = time.perf_counter()
-        delegate(store, replace(course, segments=sorted(store.segments()), settings=settings), model)
+        delegate(store, replace(context, segments=sorted(store.segments()), settings=settings), model)
         took_s = time.perf_counter() - began
         print(f"  dseta train on {len(trips):,} trips {hours} times over, {name}: {took_s:.1f} s", flush=True)
 
@@ -114,9 +114,11 @@ def main():
         snapshot = Snapshot.of(served_city(links).updates[0])
         trips, model = stored_trips(links, snapshot), snapshot.release.model
         with TemporaryDirectory() as scratch, Store(Path(scratch)) as store:
-            course = Course(snapshot.network, snapshot.traffic.calendar, store, [], snapshot.clock, LearningSettings())
-            compare(course, trips, model)
-            nights(course, store, trips, model, HOURS.get(links, 40))
+            context = TrainingContext(
+                snapshot.network, snapshot.traffic.calendar, store, [], snapshot.clock, LearningSettings()
+            )
+            compare(context, trips, model)
+            nights(context, store, trips, model, HOURS.get(links, 40))
 
 
 if __name__ == "__main__":

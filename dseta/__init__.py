@@ -4,28 +4,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from model_core.errors import DsetaError as DsetaError
-    from model_core.errors import FormatError as FormatError
-    from model_core.errors import InputError as InputError
-    from model_core.queries import QueryError as QueryError
-    from serving.answers import Answer as Answer
-    from serving.answers import Refusal as Refusal
-    from serving.kafka import BrokerError as BrokerError
-    from serving.predictor import NotReadyError as NotReadyError
-    from serving.predictor import Predictor as Predictor
-    from serving.predictor import load as load
-    from serving.settings import KafkaSettings as KafkaSettings
-    from serving.subscriber import Subscriber as Subscriber
+    from dseta.model_core.errors import DsetaError as DsetaError
+    from dseta.model_core.errors import FormatError as FormatError
+    from dseta.model_core.errors import InputError as InputError
+    from dseta.model_core.validation.queries import QueryError as QueryError
+    from dseta.serving.answers import Answer as Answer
+    from dseta.serving.answers import Refusal as Refusal
+    from dseta.serving.kafka import BrokerError as BrokerError
+    from dseta.serving.predictor import NotReadyError as NotReadyError
+    from dseta.serving.predictor import Predictor as Predictor
+    from dseta.serving.predictor import load as load
+    from dseta.serving.settings import KafkaSettings as KafkaSettings
+    from dseta.serving.subscriber import Subscriber as Subscriber
 else:
     # Imported on first use, since torch takes seconds.
     _EXPORTS = {
-        "model_core.errors": ["DsetaError", "FormatError", "InputError"],
-        "model_core.queries": ["QueryError"],
-        "serving.answers": ["Answer", "Refusal"],
-        "serving.kafka": ["BrokerError"],
-        "serving.predictor": ["NotReadyError", "Predictor", "load"],
-        "serving.settings": ["KafkaSettings"],
-        "serving.subscriber": ["Subscriber"],
+        "dseta.model_core.errors": ["DsetaError", "FormatError", "InputError"],
+        "dseta.model_core.validation.queries": ["QueryError"],
+        "dseta.serving.answers": ["Answer", "Refusal"],
+        "dseta.serving.kafka": ["BrokerError"],
+        "dseta.serving.predictor": ["NotReadyError", "Predictor", "load"],
+        "dseta.serving.settings": ["KafkaSettings"],
+        "dseta.serving.subscriber": ["Subscriber"],
     }
     __all__ = [name for names in _EXPORTS.values() for name in names]
 

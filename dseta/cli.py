@@ -8,7 +8,7 @@ from importlib import import_module
 import typer
 
 from dseta import commands
-from model_core.errors import DsetaError
+from dseta.model_core.errors import DsetaError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for module in pkgutil.iter_modules(commands.__path__):

@@ -11,20 +11,20 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
+from dseta.model_core.events.layout import STANDARD
+from dseta.model_core.events.records import SLOT_S, Events
+from dseta.model_core.settings import LearningSettings
+from dseta.replay_store.store import Store
+from dseta.serving.http import run_until_signalled
+from dseta.serving.settings import HttpSettings
 from dseta.simulator import DEMO, Scenario, simulate
-from model_core.layout import STANDARD
-from model_core.records import SLOT_S, Events
-from model_core.settings import LearningSettings
-from replay_store.store import Store
-from serving.http import run_until_signalled
-from serving.settings import HttpSettings
-from streams.engine import Engine
-from streams.files.feeds import Feed, file_feeds
-from streams.files.readers import read_events, read_network
-from streams.messages.decoding import Decoder, Kind
-from streams.service.http_source import HttpSource
-from streams.service.process import learn_from_http
-from streams.settings import StreamSettings
+from dseta.streams.engine import Engine
+from dseta.streams.files.feeds import Feed, file_feeds
+from dseta.streams.files.readers import read_events, read_network
+from dseta.streams.messages.decoding import Decoder, Kind
+from dseta.streams.service.http_source import HttpSource
+from dseta.streams.service.process import learn_from_http
+from dseta.streams.settings import StreamSettings
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pythonjsonlogger.orjson import OrjsonFormatter
 
-from model_core.settings import Section
+from dseta.model_core.settings import Section
 
 _handler = logging.StreamHandler()
 _FORMATS = {

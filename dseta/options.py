@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from typer import Option
 
-from model_core.errors import InputError
+from dseta.model_core.errors import InputError
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -37,7 +37,7 @@ ModelKind = Annotated[str | None, Option(help="auto (the default), wide-deep, da
 
 def time_of(text: str, zone: ZoneInfo, name: str) -> float:
     """A time as in the data, or a date for its midnight."""
-    from model_core.validation.times import seconds_of
+    from dseta.model_core.validation.times import seconds_of
 
     try:
         return seconds_of(re.sub(r"^\d{4}-\d\d-\d\d$", r"\g<0>T00:00", text or "?"), zone)

@@ -11,12 +11,12 @@ from pydantic import BaseModel, Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError, TomlConfigSettingsSource
 
 from dseta.logs import LogSettings, set_up_logging
-from model_core.errors import InputError
-from model_core.layout import LayoutSettings
-from model_core.settings import LearningSettings
-from serving.kafka import Cluster
-from serving.settings import HttpSettings, KafkaSettings
-from streams.settings import StreamSettings
+from dseta.model_core.errors import InputError
+from dseta.model_core.events.layout import LayoutSettings
+from dseta.model_core.settings import LearningSettings
+from dseta.serving.kafka import Cluster
+from dseta.serving.settings import HttpSettings, KafkaSettings
+from dseta.streams.settings import StreamSettings
 
 _PLAINER = {
     "extra_forbidden": "there is no such setting; docs/settings.md lists them",

@@ -12,18 +12,18 @@ from typing import Any, Self, get_args
 
 import polars as pl
 
+from dseta.model_core.errors import InputError
+from dseta.model_core.events.calendar import date_of
+from dseta.model_core.events.messages import Alert, Update, Verdict
+from dseta.model_core.events.records import QUERIES, Reject
+from dseta.model_core.settings import LearningSettings
+from dseta.model_core.training.rounds import Stage
 from dseta.options import time_of
+from dseta.replay_store.store import Store
+from dseta.serving.predictor import Predictor, Served
 from dseta.settings import validated
-from model_core.calendar import date_of
-from model_core.errors import InputError
-from model_core.messages import Alert, Update, Verdict
-from model_core.records import QUERIES, Reject
-from model_core.settings import LearningSettings
-from model_core.training.rounds import Stage
-from replay_store.store import Store
-from serving.predictor import Predictor, Served
-from streams.engine import Engine
-from streams.recordings.recording import Recording
+from dseta.streams.engine import Engine
+from dseta.streams.recordings.recording import Recording
 
 __all__ = ["Alert", "Reject", "Replay", "Verdict"]
 

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from model_core.errors import InputError
-from replay_store import inbox
-from replay_store.check import Contents, check
-from replay_store.store import DATABASE, MARKER, Store, StoreInUseError, require_store
+from dseta.model_core.errors import InputError
+from dseta.replay_store import inbox
+from dseta.replay_store.check import Contents, check
+from dseta.replay_store.store import DATABASE, MARKER, Store, StoreInUseError, require_store
 
 
 @contextmanager

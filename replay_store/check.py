@@ -6,10 +6,10 @@ from pathlib import Path
 
 import polars as pl
 
-from model_core.bundle import unpack
-from model_core.errors import DsetaError, FormatError
-from replay_store.queues import Rows
-from replay_store.store import Store
+from dseta.model_core.arrays.bundle import unpack
+from dseta.model_core.errors import DsetaError, FormatError
+from dseta.replay_store.queues import Rows
+from dseta.replay_store.store import Store
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ def check(path: Path) -> Contents:
     """Raises FormatError at the first fault. RocksDB verifies the checksum of whatever is read."""
     try:
         with Store(path) as store:
-            for shelf in (store.state, store.blobs, store.slots, store.verdicts, store.outbox):
-                for _ in shelf.items():
+            for keyspace in (store.state, store.blobs, store.slots, store.verdicts, store.outbox):
+                for _ in keyspace.items():
                     pass
             segments = store.segments()
             return Contents(

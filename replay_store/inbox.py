@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 
-from model_core.errors import DsetaError
+from dseta.model_core.errors import DsetaError
 
 PREFIX = "command-"
 TIMEOUT_S = 300

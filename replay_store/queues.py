@@ -4,17 +4,17 @@ import math
 
 import polars as pl
 
-from replay_store.shelves import Batch, Shelf, numbered
-from replay_store.store import Letter, Store
+from dseta.replay_store.keyspaces import Keyspace, Transaction, numbered
+from dseta.replay_store.store import OutboxMessage, Store
 
 
 class Rows:
     """Frames with a `time` column, taken out in order of it."""
 
-    def __init__(self, shelf: Shelf[pl.DataFrame], taken_until: float = -math.inf) -> None:
-        self._shelf = shelf
-        # A frame stays on the shelf, whole, until its last row is taken.
-        self._frames = {name: frame.filter(pl.col("time") > taken_until) for name, frame in shelf.items()}
+    def __init__(self, keyspace: Keyspace[pl.DataFrame], taken_until: float = -math.inf) -> None:
+        self._keyspace = keyspace
+        # A frame stays on the keyspace, whole, until its last row is taken.
+        self._frames = {name: frame.filter(pl.col("time") > taken_until) for name, frame in keyspace.items()}
         self._count = max(map(int, self._frames), default=0)
 
     def __len__(self) -> int:
@@ -26,14 +26,14 @@ class Rows:
     def earliest(self) -> float:
         return min((frame["time"][0] for frame in self._frames.values()), default=math.inf)
 
-    def add(self, batch: Batch, rows: pl.DataFrame) -> None:
+    def add(self, batch: Transaction, rows: pl.DataFrame) -> None:
         if len(rows):
             self._count += 1
             rows = rows if rows["time"].is_sorted() else rows.sort("time", maintain_order=True)
             self._frames[numbered(self._count)] = rows
-            batch.put(self._shelf, numbered(self._count), rows)
+            batch.put(self._keyspace, numbered(self._count), rows)
 
-    def take(self, batch: Batch, until: float) -> list[pl.DataFrame]:
+    def take(self, batch: Transaction, until: float) -> list[pl.DataFrame]:
         """The rows up to `until`, in the frames that they came in."""
         taken = []
         for name, frame in list(self._frames.items()):
@@ -43,7 +43,7 @@ class Rows:
                 self._frames[name] = frame[due:]
             if due == len(frame):
                 del self._frames[name]
-                batch.delete(self._shelf, name)
+                batch.delete(self._keyspace, name)
         return taken
 
 
@@ -53,15 +53,15 @@ class Outbox:
         self._letters = dict(store.outbox.items())
         self._count = max(map(int, self._letters), default=0)
 
-    def letters(self) -> list[Letter]:
+    def letters(self) -> list[OutboxMessage]:
         return list(self._letters.values())
 
-    def add(self, batch: Batch, letter: Letter) -> None:
+    def add(self, batch: Transaction, letter: OutboxMessage) -> None:
         self._count += 1
         self._letters[numbered(self._count)] = letter
         batch.put(self._store.outbox, numbered(self._count), letter)
 
-    def discard(self, batch: Batch, kind: type[Letter]) -> None:
+    def discard(self, batch: Transaction, kind: type[OutboxMessage]) -> None:
         for name in [name for name, letter in self._letters.items() if isinstance(letter, kind)]:
             del self._letters[name]
             batch.delete(self._store.outbox, name)

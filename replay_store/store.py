@@ -12,19 +12,19 @@ import orjson
 import polars as pl
 from rocksdict import BlockBasedOptions, Checkpoint, DBCompressionType, Options, Rdict, WriteOptions
 
-from model_core.errors import DsetaError, FormatError
-from model_core.messages import Alert, Update, Verdict
-from model_core.records import READINGS, Reject
-from model_core.training.history import Segment
-from replay_store.shelves import Batch, Shelf, compress_frame, decode_frame, encode_frame, numbered
+from dseta.model_core.errors import DsetaError, FormatError
+from dseta.model_core.events.messages import Alert, Update, Verdict
+from dseta.model_core.events.records import READINGS, Reject
+from dseta.model_core.training.history import Segment
+from dseta.replay_store.keyspaces import Keyspace, Transaction, compress_frame, decode_frame, encode_frame, numbered
 
 FORMAT = 1
 MARKER, DATABASE = "FORMAT", "rocksdb"  # in the store's folder
 # Decoding a segment this small is all overhead, and a thin city has thousands, so they are kept decoded.
 SMALL_TRIPS = 64
 
-Letter = Update | Alert | Reject | Verdict
-_LETTERS: dict[str, type[Letter]] = {kind.__name__: kind for kind in (Update, Alert, Reject, Verdict)}
+OutboxMessage = Update | Alert | Reject | Verdict
+_MESSAGES: dict[str, type[OutboxMessage]] = {kind.__name__: kind for kind in (Update, Alert, Reject, Verdict)}
 
 
 class StoreInUseError(DsetaError):
@@ -48,21 +48,23 @@ class Store:
         self._writing.sync, self._writing.disable_wal = durable, not durable  # type: ignore[method-assign, assignment]
         db, frames = self._db, (encode_frame, decode_frame)
 
-        self.state: Shelf[Any] = Shelf(db, b"state/", orjson.dumps, orjson.loads)
-        self.blobs: Shelf[bytes] = Shelf(db, b"blob/", bytes, bytes)
-        self.waiting_trips = Shelf(db, b"waiting-trips/", *frames)  # taken in, but ahead of the clock
-        self.waiting_readings = Shelf(db, b"waiting-readings/", *frames)
-        self.open_trips = Shelf(db, b"open-trips/", *frames)  # of the open hour
-        self.open_readings = Shelf(db, b"open-readings/", *frames)
-        self.seen: Shelf[bytes] = Shelf(db, b"seen/", bytes, bytes)  # trip ids
-        self.slots: Shelf[bytes] = Shelf(db, b"slot/", bytes, bytes)  # the payloads that live traffic is rebuilt from
-        self.releases: Shelf[bytes] = Shelf(db, b"release/", bytes, bytes)
-        self.verdicts = Shelf(db, b"verdict/", msgspec.json.encode, msgspec.json.Decoder(Verdict).decode)
-        self.outbox = Shelf(db, b"outbox/", _encode_letter, _decode_letter)
-        self._index = Shelf(db, b"segment/", msgspec.json.encode, msgspec.json.Decoder(Segment).decode)
-        self._trips = Shelf(db, b"trips/", compress_frame, decode_frame)
-        self._readings = Shelf(db, b"readings/", compress_frame, decode_frame)
-        self._slots_read: Shelf[list[int]] = Shelf(db, b"slots-read/", orjson.dumps, orjson.loads)
+        self.state: Keyspace[Any] = Keyspace(db, b"state/", orjson.dumps, orjson.loads)
+        self.blobs: Keyspace[bytes] = Keyspace(db, b"blob/", bytes, bytes)
+        self.waiting_trips = Keyspace(db, b"waiting-trips/", *frames)  # taken in, but ahead of the clock
+        self.waiting_readings = Keyspace(db, b"waiting-readings/", *frames)
+        self.open_trips = Keyspace(db, b"open-trips/", *frames)  # of the open hour
+        self.open_readings = Keyspace(db, b"open-readings/", *frames)
+        self.seen: Keyspace[bytes] = Keyspace(db, b"seen/", bytes, bytes)  # trip ids
+        self.slots: Keyspace[bytes] = Keyspace(
+            db, b"slot/", bytes, bytes
+        )  # the payloads that live traffic is rebuilt from
+        self.releases: Keyspace[bytes] = Keyspace(db, b"release/", bytes, bytes)
+        self.verdicts = Keyspace(db, b"verdict/", msgspec.json.encode, msgspec.json.Decoder(Verdict).decode)
+        self.outbox = Keyspace(db, b"outbox/", _encode_letter, _decode_letter)
+        self._index = Keyspace(db, b"segment/", msgspec.json.encode, msgspec.json.Decoder(Segment).decode)
+        self._trips = Keyspace(db, b"trips/", compress_frame, decode_frame)
+        self._readings = Keyspace(db, b"readings/", compress_frame, decode_frame)
+        self._slots_read: Keyspace[list[int]] = Keyspace(db, b"slots-read/", orjson.dumps, orjson.loads)
         self._segments = dict(self._index.items())
         self._small: dict[str, pl.DataFrame] = {}
 
@@ -78,8 +80,8 @@ class Store:
             self._db.close()
 
     @contextmanager
-    def batch(self) -> Iterator[Batch]:
-        batch = Batch()
+    def batch(self) -> Iterator[Transaction]:
+        batch = Transaction()
         yield batch
         with self._reporting("write to"):
             self._db.write(batch.writes, self._writing)
@@ -119,12 +121,14 @@ class Store:
         """The readings of every segment that has any of these slots."""
         return (self.readings(self._segments[name]) for name, read in self._slots_read.items() if slots & set(read))
 
-    def flag(self, batch: Batch, segment: Segment) -> None:
+    def flag(self, batch: Transaction, segment: Segment) -> None:
         """Store whether it is in quarantine."""
         self._segments[_name(segment)] = segment
         batch.put(self._index, _name(segment), segment)
 
-    def add(self, batch: Batch, segment: Segment, trips: pl.DataFrame, readings: pl.DataFrame | None = None) -> None:
+    def add(
+        self, batch: Transaction, segment: Segment, trips: pl.DataFrame, readings: pl.DataFrame | None = None
+    ) -> None:
         self.flag(batch, segment)
         self._small.pop(_name(segment), None)
         if segment.trips:
@@ -138,7 +142,7 @@ class Store:
             with self.batch() as batch:
                 self.add(batch, segment, trips)
 
-    def expire(self, batch: Batch, segments: Sequence[Segment]) -> None:
+    def expire(self, batch: Transaction, segments: Sequence[Segment]) -> None:
         with self._reporting("write to"):
             self._db.flush(wait=False)  # room is freed only after flushes, and a small city would go weeks without one
         for segment in segments:
@@ -203,10 +207,10 @@ def _options() -> Options:
     return options
 
 
-def _encode_letter(letter: Letter) -> bytes:
+def _encode_letter(letter: OutboxMessage) -> bytes:
     return msgspec.msgpack.encode((type(letter).__name__, letter))
 
 
-def _decode_letter(data: bytes) -> Letter:
+def _decode_letter(data: bytes) -> OutboxMessage:
     kind, fields = msgspec.msgpack.decode(data)
-    return _LETTERS[kind](**fields)
+    return _MESSAGES[kind](**fields)

@@ -10,7 +10,7 @@ class Answer(TypedDict):
     model_version: str
 
 
-class Fault(TypedDict):
+class ErrorDetail(TypedDict):
     field: str
     reason: str
 
@@ -18,7 +18,7 @@ class Fault(TypedDict):
 class Refusal(TypedDict):
     """Why a query or a request got no answer."""
 
-    error: Fault
+    error: ErrorDetail
 
 
 class Readiness(TypedDict):

@@ -9,13 +9,13 @@ import msgspec
 import orjson
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
-from model_core.queries import FOREIGN_ROUTES
-from model_core.validation.json_lists import count_items
-from serving.answers import Answer, Readiness, Refusal
-from serving.http import Handlers, Response, error_response, json_response
-from serving.metrics import ModelMetrics
-from serving.openapi import openapi_document
-from serving.predictor import Predictor, Served
+from dseta.model_core.validation.json_lists import count_items
+from dseta.model_core.validation.queries import FOREIGN_ROUTES
+from dseta.serving.answers import Answer, Readiness, Refusal
+from dseta.serving.http import Handlers, Response, error_response, json_response
+from dseta.serving.metrics import ModelMetrics
+from dseta.serving.openapi import openapi_document
+from dseta.serving.predictor import Predictor, Served
 
 MAX_BATCH = 10_000
 MAX_QUERY_BYTES = 2**20

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, TopicPartition
 
-from model_core.errors import FormatError
-from model_core.messages import Update
-from serving.topic import FIRST_CHUNK_KEY, MANIFEST_KEY, Manifest, newest_manifest
+from dseta.model_core.errors import FormatError
+from dseta.model_core.events.messages import Update
+from dseta.serving.topic import FIRST_CHUNK_KEY, MANIFEST_KEY, Manifest, newest_manifest
 
 log = logging.getLogger(__name__)
 

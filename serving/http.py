@@ -20,9 +20,9 @@ from granian.rsgi import RSGIReadError, Scope
 from granian.server.embed.asyncio import Server
 from prometheus_client import CollectorRegistry
 
-from model_core.errors import InputError
-from serving.metrics import RequestMetrics
-from serving.settings import HttpSettings
+from dseta.model_core.errors import InputError
+from dseta.serving.metrics import RequestMetrics
+from dseta.serving.settings import HttpSettings
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, Topi
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
-from model_core.errors import DsetaError
-from serving.settings import KafkaSettings, TopicName
+from dseta.model_core.errors import DsetaError
+from dseta.serving.settings import KafkaSettings, TopicName
 
 log = logging.getLogger(__name__)
 

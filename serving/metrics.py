@@ -16,8 +16,8 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 if TYPE_CHECKING:
-    from serving.predictor import Predictor
-    from serving.subscriber import Subscriber
+    from dseta.serving.predictor import Predictor
+    from dseta.serving.subscriber import Subscriber
 
 BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from model_core.queries import FOREIGN_ROUTES
-from model_core.records import Reject
-from model_core.validation.schemas import CONTEXT, ROUTE, TIME, Schema, topic_schema
-from serving.answers import Answer, Readiness, Refusal
+from dseta.model_core.events.records import Reject
+from dseta.model_core.validation.queries import FOREIGN_ROUTES
+from dseta.model_core.validation.schemas import CONTEXT, ROUTE, TIME, Schema, topic_schema
+from dseta.serving.answers import Answer, Readiness, Refusal
 
 _SCHEMAS = "#/components/schemas/{name}"
 _REFUSALS = {

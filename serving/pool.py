@@ -16,19 +16,19 @@ import torch
 import uvloop
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
-from model_core.errors import DsetaError
-from model_core.memory import release_memory
-from model_core.messages import Update
-from model_core.pacing import GENTLE_PACE
-from serving.api import eta_handlers
-from serving.board import Board, blank_pages
-from serving.http import App, Response, checked_address, serve
-from serving.kafka import Cluster
-from serving.metrics import SubscriberMetrics
-from serving.predictor import Predictor, Served
-from serving.settings import HttpSettings
-from serving.sharing import Receiver, Sender
-from serving.subscriber import Subscriber
+from dseta.model_core.arrays.memory import release_memory
+from dseta.model_core.errors import DsetaError
+from dseta.model_core.events.messages import Update
+from dseta.model_core.releases.throttle import THROTTLED
+from dseta.serving.api import eta_handlers
+from dseta.serving.http import App, Response, checked_address, serve
+from dseta.serving.kafka import Cluster
+from dseta.serving.metrics import SubscriberMetrics
+from dseta.serving.predictor import Predictor, Served
+from dseta.serving.settings import HttpSettings
+from dseta.serving.shared_metrics import SharedMetrics, blank_pages
+from dseta.serving.sharing import Exporter, Importer
+from dseta.serving.subscriber import Subscriber
 
 log = logging.getLogger(__name__)
 
@@ -46,10 +46,10 @@ def run_pool(cluster: Cluster, settings: HttpSettings, count: int) -> None:
     try:
         # Forked now, they share all that has been imported, and no thread of Kafka's or Polars' has yet been started.
         for number in range(1, count + 1):
-            children.append(_Child(settings, address, Board(pages, number, CollectorRegistry()), children))
+            children.append(_Child(settings, address, SharedMetrics(pages, number, CollectorRegistry()), children))
         for stop_signal in STOP_SIGNALS:
             signal.signal(stop_signal, lambda *_: stopping.set())
-        _build_until(stopping, cluster, children, Board(pages, 0, CollectorRegistry()))
+        _build_until(stopping, cluster, children, SharedMetrics(pages, 0, CollectorRegistry()))
     finally:
         for child in children:
             child.terminate()
@@ -61,13 +61,15 @@ def run_pool(cluster: Cluster, settings: HttpSettings, count: int) -> None:
         raise DsetaError("one of the serving processes was stopped")
 
 
-def _build_until(stopping: threading.Event, cluster: Cluster, children: Sequence[_Child], board: Board) -> None:
+def _build_until(
+    stopping: threading.Event, cluster: Cluster, children: Sequence[_Child], shared_metrics: SharedMetrics
+) -> None:
     with _Builder(cluster, [child.pipe for child in children]) as builder:
-        board.registry.register(SubscriberMetrics(builder))
-        ProcessCollector(registry=board.registry)
+        shared_metrics.registry.register(SubscriberMetrics(builder))
+        ProcessCollector(registry=shared_metrics.registry)
         swaps = 0
         while not stopping.is_set() and not wait([child.sentinel for child in children], 0.1):
-            board.post()
+            shared_metrics.post()
             if builder.ready:
                 builder.served()  # which sees to the next slot's table
             if swaps != builder.swaps:
@@ -87,10 +89,10 @@ def _give_way() -> None:
 
 
 class _Builder(Subscriber):
-    pace = GENTLE_PACE
+    pace = THROTTLED
 
     def __init__(self, cluster: Cluster, pipes: Sequence[Connection]) -> None:
-        self._pipes, self._sender = pipes, Sender()
+        self._pipes, self._sender = pipes, Exporter()
         super().__init__(cluster.brokers, cluster.city, kafka=cluster.settings)
 
     def _accept(self, update: Update, published_at: float) -> None:
@@ -120,7 +122,7 @@ class _Relayed(Predictor):
 
     def follow(self, pipe: Connection) -> None:
         """Stops the process when the parent is gone, however that came about."""
-        receiver = Receiver()
+        receiver = Importer()
         try:
             while True:
                 served = receiver.open(pipe.recv())
@@ -136,9 +138,11 @@ class _Relayed(Predictor):
 
 
 class _Child(ForkProcess):
-    def __init__(self, settings: HttpSettings, address: str, board: Board, elders: Sequence[_Child]) -> None:
+    def __init__(
+        self, settings: HttpSettings, address: str, shared_metrics: SharedMetrics, elders: Sequence[_Child]
+    ) -> None:
         super().__init__()
-        self._settings, self._address, self._board = settings, address, board
+        self._settings, self._address, self._shared_metrics = settings, address, shared_metrics
         self._elders = elders
         self.pipe, self._own_end = Pipe()
         self.start()
@@ -150,19 +154,19 @@ class _Child(ForkProcess):
         uvloop.run(self._serve())
 
     async def _serve(self) -> None:
-        stopping, predictor, board = asyncio.Event(), _Relayed(), self._board
+        stopping, predictor, shared_metrics = asyncio.Event(), _Relayed(), self._shared_metrics
         for stop_signal in STOP_SIGNALS:  # one may come from the terminal, and another from the parent
             asyncio.get_running_loop().add_signal_handler(stop_signal, stopping.set)
 
         async def metrics(_: bytes) -> Response:
-            return 200, CONTENT_TYPE_LATEST, generate_latest(board)
+            return 200, CONTENT_TYPE_LATEST, generate_latest(shared_metrics)
 
-        handlers = eta_handlers(predictor, board.registry) | {("GET", "/metrics"): metrics}
+        handlers = eta_handlers(predictor, shared_metrics.registry) | {("GET", "/metrics"): metrics}
         async with asyncio.TaskGroup() as tasks:
-            serving = tasks.create_task(serve(App(handlers, board.registry), self._settings, self._address))
+            serving = tasks.create_task(serve(App(handlers, shared_metrics.registry), self._settings, self._address))
             threading.Thread(target=predictor.follow, args=[self._own_end], daemon=True).start()
             while not stopping.is_set():
                 with suppress(TimeoutError):
                     await asyncio.wait_for(stopping.wait(), POST_S)
-                board.post()
+                shared_metrics.post()
             serving.cancel()

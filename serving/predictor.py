@@ -14,16 +14,16 @@ from weakref import WeakSet
 import numpy as np
 import pyarrow as pa
 
-from model_core.arrays import Floats
-from model_core.errors import DsetaError
-from model_core.kernels import kernel
-from model_core.messages import Update
-from model_core.pacing import FULL_PACE, Pace
-from model_core.queries import QueryError, parse_queries
-from model_core.records import SLOT_S
-from model_core.snapshot import Snapshot
-from serving.answers import Answer, Fault, Refusal
-from serving.vetting import vet, vetting
+from dseta.model_core.arrays import Floats
+from dseta.model_core.arrays.kernels import kernel
+from dseta.model_core.errors import DsetaError
+from dseta.model_core.events.messages import Update
+from dseta.model_core.events.records import SLOT_S
+from dseta.model_core.releases.snapshot import Snapshot
+from dseta.model_core.releases.throttle import UNTHROTTLED, Throttle
+from dseta.model_core.validation.queries import QueryError, parse_queries
+from dseta.serving.answers import Answer, ErrorDetail, Refusal
+from dseta.serving.validation import vet, vetting
 
 Query = Mapping[str, Any]
 WARM_AHEAD_S = 20  # ample to encode every link of the largest city
@@ -59,7 +59,7 @@ class Served:
     def is_warm(self) -> bool:
         return self.now() + WARM_AHEAD_S < self.warm_until
 
-    def warmed(self, pace: Pace = FULL_PACE) -> Served:
+    def warmed(self, pace: Throttle = UNTHROTTLED) -> Served:
         """With the link table of this slot, and of the next if that is about to begin."""
         now = self.now()
         snapshot, last = self._at(now).warmed(now, pace), (now + WARM_AHEAD_S) // SLOT_S * SLOT_S
@@ -116,14 +116,14 @@ def _is_finite(times: Floats) -> bool:
     return math.isfinite(times.sum())
 
 
-def _fault(error: QueryError) -> Fault:
+def _fault(error: QueryError) -> ErrorDetail:
     return {"field": error.field, "reason": error.reason}
 
 
 class Predictor:
     """Safe to use from many threads at once."""
 
-    pace = FULL_PACE  # of encoding, once there is a version to serve meanwhile
+    pace = UNTHROTTLED  # of encoding, once there is a version to serve meanwhile
 
     def __init__(self) -> None:
         self._served: Served | None = None
@@ -197,7 +197,7 @@ class Predictor:
         """Warms it, which is slow, and then serves it."""
         with self._switching:
             with vetting(f"the model {served.snapshot.version}"):
-                served = served.warmed(self.pace if self.ready else FULL_PACE)
+                served = served.warmed(self.pace if self.ready else UNTHROTTLED)
                 served.rehearse()
             self._install(served)
 

@@ -7,10 +7,10 @@ from contextlib import closing
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
-from model_core.errors import DsetaError
-from model_core.messages import Update
-from serving.kafka import TIMEOUT_S, BrokerError, Cluster
-from serving.topic import FORMAT, MANIFEST_KEY, Manifest, checksum, newest_manifest, open_reader, split
+from dseta.model_core.errors import DsetaError
+from dseta.model_core.events.messages import Update
+from dseta.serving.kafka import TIMEOUT_S, BrokerError, Cluster
+from dseta.serving.topic import FORMAT, MANIFEST_KEY, Manifest, checksum, newest_manifest, open_reader, split
 
 log = logging.getLogger(__name__)
 

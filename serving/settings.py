@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, FilePath, HttpUrl, SecretStr, model_validator
 
-from model_core.settings import Section
+from dseta.model_core.settings import Section
 
 TopicName = Literal["trips", "traffic", "gps", "rejected", "alerts", "models"]
 

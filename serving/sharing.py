@@ -18,9 +18,9 @@ import polars as pl
 import pyarrow as pa
 import torch
 
-from model_core.arrays import Array
-from model_core.roads.network import Network
-from serving.predictor import Served
+from dseta.model_core.arrays import Array
+from dseta.model_core.roads.network import Network
+from dseta.serving.predictor import Served
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Parcel:
     files: dict[int, tuple[str, int]]  # the path and size of each block that the parcel before did not have
 
 
-class Receiver:
+class Importer:
     """Must be given every parcel, in order: each builds on the blocks and the network of the one before."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class Receiver:
         return served
 
 
-class Sender(Receiver):
+class Exporter(Importer):
     """It opens its own parcels too, so that it keeps no second copy and its journals grow where all can read them."""
 
     def __init__(self) -> None:

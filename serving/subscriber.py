@@ -11,13 +11,13 @@ from typing import Self
 
 import torch
 
-from model_core.errors import DsetaError, FormatError, InputError
-from model_core.messages import Update
-from serving.follower import Follower
-from serving.kafka import Cluster
-from serving.predictor import NotReadyError, Predictor, Served, advance
-from serving.settings import KafkaSettings
-from serving.topic import open_reader
+from dseta.model_core.errors import DsetaError, FormatError, InputError
+from dseta.model_core.events.messages import Update
+from dseta.serving.follower import Follower
+from dseta.serving.kafka import Cluster
+from dseta.serving.predictor import NotReadyError, Predictor, Served, advance
+from dseta.serving.settings import KafkaSettings
+from dseta.serving.topic import open_reader
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from typing import Literal
 import msgspec
 from confluent_kafka import Consumer, Message, TopicPartition
 
-from model_core.errors import FormatError
-from model_core.messages import Update
-from serving.kafka import TIMEOUT_S, BrokerError, Cluster, watermarks
+from dseta.model_core.errors import FormatError
+from dseta.model_core.events.messages import Update
+from dseta.serving.kafka import TIMEOUT_S, BrokerError, Cluster, watermarks
 
 FORMAT = 1
 CHUNK_BYTES = 900_000  # brokers and clients refuse messages over about 1 MB by default

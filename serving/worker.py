@@ -5,14 +5,14 @@ import sys
 
 from prometheus_client import CollectorRegistry
 
-from model_core.pacing import GENTLE_PACE
-from serving.api import eta_handlers
-from serving.http import App, run_until_signalled, serve
-from serving.kafka import Cluster
-from serving.metrics import SubscriberMetrics
-from serving.pool import run_pool
-from serving.settings import HttpSettings
-from serving.subscriber import Subscriber
+from dseta.model_core.releases.throttle import THROTTLED
+from dseta.serving.api import eta_handlers
+from dseta.serving.http import App, run_until_signalled, serve
+from dseta.serving.kafka import Cluster
+from dseta.serving.metrics import SubscriberMetrics
+from dseta.serving.pool import run_pool
+from dseta.serving.settings import HttpSettings
+from dseta.serving.subscriber import Subscriber
 
 
 def run_worker(cluster: Cluster, settings: HttpSettings, processes: int | None = None) -> None:
@@ -23,6 +23,6 @@ def run_worker(cluster: Cluster, settings: HttpSettings, processes: int | None =
         run_pool(cluster, settings, processes)
         return
     with Subscriber(cluster.brokers, cluster.city, kafka=cluster.settings, threads=1) as subscriber:
-        subscriber.pace, registry = GENTLE_PACE, CollectorRegistry()
+        subscriber.pace, registry = THROTTLED, CollectorRegistry()
         registry.register(SubscriberMetrics(subscriber))
         run_until_signalled(serve(App(eta_handlers(subscriber, registry), registry), settings))

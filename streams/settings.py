@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from model_core.settings import Section
+from dseta.model_core.settings import Section
 
 
 class StreamSettings(Section):

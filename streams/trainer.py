@@ -17,18 +17,18 @@ import numpy as np
 import torch
 from torch import distributed
 
-from model_core.bundle import pack, unpack
-from model_core.calendar import Calendar
-from model_core.errors import DsetaError, InputError
-from model_core.models.base import Model
-from model_core.models.weights import new_model, weights_of, with_weights
-from model_core.models.wide_deep import WideDeep
-from model_core.settings import LearningSettings
-from model_core.snapshot import decode_network
-from model_core.training import selection, stages
-from model_core.training.course import Course
-from model_core.training.history import Segment
-from replay_store.store import Store
+from dseta.model_core.arrays.bundle import pack, unpack
+from dseta.model_core.errors import DsetaError, InputError
+from dseta.model_core.events.calendar import Calendar
+from dseta.model_core.models.base import Model
+from dseta.model_core.models.weights import new_model, weights_of, with_weights
+from dseta.model_core.models.wide_deep import WideDeep
+from dseta.model_core.releases.snapshot import decode_network
+from dseta.model_core.settings import LearningSettings
+from dseta.model_core.training import selection, stages
+from dseta.model_core.training.context import TrainingContext
+from dseta.model_core.training.history import Segment
+from dseta.replay_store.store import Store
 
 SILENT_S = 3600  # training may take any time, but if it makes no step for this long it has hung
 
@@ -41,31 +41,31 @@ class Order(msgspec.Struct):
     replay_days: int
 
 
-def delegate(store: Store, course: Course, last_night: Model | None) -> Model:
+def delegate(store: Store, context: TrainingContext, last_night: Model | None) -> Model:
     """A first wide-deep model or tonight's, from the command in the settings."""
     jobs = store.path / "training"
     shutil.rmtree(jobs, ignore_errors=True)  # what a learner that was killed left behind
     jobs.mkdir()
     with TemporaryDirectory(dir=jobs) as name:
-        folder, calendar = Path(name).resolve(), course.calendar
+        folder, calendar = Path(name).resolve(), context.calendar
         (folder / "store").mkdir()
         store.checkpoint(folder / "store")
-        days = course.settings.replay_days
-        order = Order(course.time, calendar.zone.key, calendar.holidays.tolist(), list(course.segments), days)
+        days = context.settings.replay_days
+        order = Order(context.time, calendar.zone.key, calendar.holidays.tolist(), list(context.segments), days)
         weights = weights_of(last_night) if last_night else {}
         (folder / "order").write_bytes(pack({"order": msgspec.to_builtins(order)}, {"weights": weights}))
-        _wait_for([*course.settings.trainer, f"--job={folder}"], folder / "pulse", course)
+        _wait_for([*context.settings.trainer, f"--job={folder}"], folder / "pulse", context)
         return with_weights(
-            new_model(WideDeep.kind, course.network), unpack((folder / "model").read_bytes())[1]["weights"]
+            new_model(WideDeep.kind, context.network), unpack((folder / "model").read_bytes())[1]["weights"]
         )
 
 
-def _wait_for(command: list[str], pulse: Path, course: Course) -> None:
+def _wait_for(command: list[str], pulse: Path, context: TrainingContext) -> None:
     pulse.touch()
     with subprocess.Popen(command) as process:
         try:
             while process.poll() is None:
-                course.tick()
+                context.tick()
                 if time.time() - pulse.stat().st_mtime > SILENT_S:
                     raise DsetaError(f"{command[0]} made no step for {SILENT_S} s")
                 time.sleep(0.1)
@@ -93,12 +93,12 @@ def train(folder: Path, device: str) -> None:
         network = decode_network(store.blobs.raw("network") or b"")
         calendar = Calendar(ZoneInfo(order.zone), np.array(order.holidays, np.int64))
         settings = LearningSettings(replay_days=order.replay_days)
-        course = Course(network, calendar, store, order.segments, order.time, settings)
-        course = replace(course, tick=(folder / "pulse").touch, device=device)
+        context = TrainingContext(network, calendar, store, order.segments, order.time, settings)
+        context = replace(context, tick=(folder / "pulse").touch, device=device)
         if weights := groups["weights"]:
-            model = stages.nightly(course, with_weights(new_model(WideDeep.kind, network), weights))
+            model = stages.nightly(context, with_weights(new_model(WideDeep.kind, network), weights))
         else:
-            model = selection.first_model(course, WideDeep.kind)
+            model = selection.first_model(context, WideDeep.kind)
     if rank == 0:
         (folder / "model").write_bytes(pack({}, {"weights": weights_of(model)}))
     if distributed.is_initialized():

@@ -5,9 +5,9 @@ from random import Random
 import pytest
 
 from benchmarks.fuzz import Fuzzer, is_sane
-from model_core.matching.matcher import Matcher
-from streams.gps.messages import decode_fixes
-from streams.messages.decoding import Decoder
+from dseta.model_core.matching.matcher import Matcher
+from dseta.streams.gps.messages import decode_fixes
+from dseta.streams.messages.decoding import Decoder
 from tests.support.updates import ZONE, tiny_city
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from dseta import options
-from model_core.errors import InputError
+from dseta.model_core.errors import InputError
 
 app = typer.Typer()
 
@@ -40,8 +40,8 @@ def backtest(
 
     from dseta.evaluation import backtest as evaluation
     from dseta.evaluation.outputs import write_outputs
-    from streams.files.readers import read_events, read_network
-    from streams.recordings.recording import Recording
+    from dseta.streams.files.readers import read_events, read_network
+    from dseta.streams.recordings.recording import Recording
 
     if recording:
         recorded = Recording.load(recording)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from dseta.model_core.errors import InputError
 from dseta.options import Brokers, City, Config, NetworkFile, Timezone, TrafficFile
-from model_core.errors import InputError
 
 app = typer.Typer()
 
@@ -30,10 +30,10 @@ def check(
         raise InputError("give either --trips and --traffic, or --brokers")
     zone, layout = settings.zone, settings.layout
 
-    from serving.kafka import Cluster
-    from streams.files.readers import read_events, read_network
-    from streams.messages.decoding import Decoder
-    from streams.messages.dry_run import describe, is_sound, sample_topics
+    from dseta.serving.kafka import Cluster
+    from dseta.streams.files.readers import read_events, read_network
+    from dseta.streams.messages.decoding import Decoder
+    from dseta.streams.messages.dry_run import describe, is_sound, sample_topics
 
     links = read_network(network)
     if trips or traffic:

@@ -38,9 +38,9 @@ def _backtest(out: Path, seed: int) -> None:
     from dseta import load
     from dseta.evaluation.backtest import backtest
     from dseta.evaluation.outputs import write_outputs
+    from dseta.model_core.settings import LearningSettings
     from dseta.simulator import DEMO, simulate
-    from model_core.settings import LearningSettings
-    from streams.files.readers import read_events, read_network
+    from dseta.streams.files.readers import read_events, read_network
 
     with progress_bars() as progress:
         task = progress.add_task("Simulating a city", total=None)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from dseta.model_core.errors import InputError
 from dseta.options import Brokers, City, Config, NetworkFile
-from model_core.errors import InputError
 
 app = typer.Typer()
 
@@ -27,19 +27,19 @@ def match(
     from dseta.settings import load_settings
 
     settings = load_settings(config, timezone=timezone, brokers=brokers, city=city)
-    from model_core.matching.matcher import Matcher
-    from streams.files.readers import read_network
+    from dseta.model_core.matching.matcher import Matcher
+    from dseta.streams.files.readers import read_network
 
     if gps and out and not brokers:
         if out.resolve() in (gps.resolve(), network.resolve()):
             raise InputError(f"--out would overwrite {out}")
-        from streams.gps.files import match_file
+        from dseta.streams.gps.files import match_file
 
         typer.echo(match_file(Matcher(read_network(network)), gps, out, settings.timezone, interval_s))
     elif settings.brokers and not gps and not out:
-        from serving.http import run_until_signalled
-        from serving.kafka import Cluster
-        from streams.gps.service import match_from_kafka
+        from dseta.serving.http import run_until_signalled
+        from dseta.serving.kafka import Cluster
+        from dseta.streams.gps.service import match_from_kafka
 
         cluster = Cluster(settings.brokers, settings.city, settings.kafka)
         run_until_signalled(match_from_kafka(Matcher(read_network(network)), cluster, settings.timezone, silence_s))

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from dseta.commands.store import StoreFolder
-from model_core.errors import InputError
+from dseta.model_core.errors import InputError
 
 app = typer.Typer(name="models", help="List the stored versions, and roll back to one.", no_args_is_help=True)
 
@@ -13,8 +13,8 @@ app = typer.Typer(name="models", help="List the stored versions, and roll back t
 @app.command("list")
 def list_versions(store: StoreFolder) -> None:
     """Show the recent rounds of training, oldest first, and which version is live. The learner may be running."""
-    from replay_store.backup import checkpoint
-    from replay_store.store import Store
+    from dseta.replay_store.backup import checkpoint
+    from dseta.replay_store.store import Store
 
     with checkpoint(store) as folder, Store(folder) as copy:
         verdicts = sorted((verdict for _, verdict in copy.verdicts.items()), key=lambda verdict: verdict.time)
@@ -37,7 +37,7 @@ def rollback(
     """Serve a stored version on every worker, and learn nothing until the rollback is lifted."""
     if (version is None) != lift:
         raise InputError("give either a version from `dseta models list`, or --lift")
-    from streams.service.control import hold
+    from dseta.streams.service.control import hold
 
     when = "" if hold(store, version) else " once the learner starts"
     typer.echo(f"learning goes on{when}" if lift else f"workers switch to {version}{when}, and keep it until --lift")

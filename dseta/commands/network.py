@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from model_core.errors import InputError
+from dseta.model_core.errors import InputError
 
 app = typer.Typer(name="network", help="Import and check road networks.", no_args_is_help=True)
 
@@ -22,7 +22,7 @@ def import_extract(
         raise InputError(f"--out must end in .csv or .parquet, which {out} does not")
     import polars as pl
 
-    from model_core.roads.osm import import_links
+    from dseta.model_core.roads.osm import import_links
 
     links = import_links(extract)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -40,8 +40,8 @@ def import_extract(
 @app.command()
 def check(links: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The link table.")]) -> None:
     """Report duplicates, islands and impossible lengths. Fails if a finding would spoil answers."""
-    from model_core.roads.network_checks import check_network
-    from streams.files.readers import read_network
+    from dseta.model_core.roads.network_checks import check_network
+    from dseta.streams.files.readers import read_network
 
     network = read_network(links)
     typer.echo(f"{links}: {network.open.sum():,} links, {network.length_m[network.open].sum() / 1000:,.0f} km")

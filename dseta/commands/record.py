@@ -8,11 +8,11 @@ from zoneinfo import ZoneInfo
 import typer
 
 from dseta import options
-from model_core.errors import InputError
+from dseta.model_core.errors import InputError
 
 if TYPE_CHECKING:
     from dseta.settings import Settings
-    from streams.recordings.recording import Recording
+    from dseta.streams.recordings.recording import Recording
 
 app = typer.Typer()
 
@@ -57,7 +57,7 @@ def record(
     if not any(counts.values()):
         raise InputError("no message falls in that span: --from and --until are the local times of the events")
     if pseudonymise:
-        from streams.recordings.pseudonyms import pseudonymised
+        from dseta.streams.recordings.pseudonyms import pseudonymised
 
         recording = pseudonymised(recording)
     recording.save(out)
@@ -66,8 +66,8 @@ def record(
 
 
 def _from_topics(settings: Settings, start: str, until: str | None, untrained: bool) -> Recording:
-    from model_core.snapshot import Snapshot
-    from streams.recordings import recorder
+    from dseta.model_core.releases.snapshot import Snapshot
+    from dseta.streams.recordings import recorder
 
     updates = recorder.published(settings.cluster)
     newest = Snapshot.of(next(update for update in reversed(updates) if update.kind == "base"))
@@ -85,11 +85,11 @@ def _from_files(
     until: str | None,
     untrained: bool,
 ) -> Recording:
-    from model_core.records import Events
-    from streams.clock import set_aside
-    from streams.files.feeds import file_feeds
-    from streams.files.readers import read_events, read_network
-    from streams.recordings import recorder
+    from dseta.model_core.events.records import Events
+    from dseta.streams.files.feeds import file_feeds
+    from dseta.streams.files.readers import read_events, read_network
+    from dseta.streams.recordings import recorder
+    from dseta.streams.watermark import set_aside
 
     zone, layout, lag_s = settings.zone, settings.layout, settings.stream.traffic_lag_s
     links, (first, end) = read_network(network), _span(start, until, zone)
@@ -99,8 +99,8 @@ def _from_files(
 
 
 def _simulate(settings: Settings, start: str | None, until: str | None, untrained: bool) -> Recording:
+    from dseta.model_core.events.layout import STANDARD
     from dseta.simulator import TINY, simulate
-    from model_core.layout import STANDARD
 
     settings = settings.model_copy(update={"timezone": ZoneInfo(TINY.zone), "layout": STANDARD})
     with TemporaryDirectory(prefix="dseta-") as folder:
@@ -111,8 +111,8 @@ def _simulate(settings: Settings, start: str | None, until: str | None, untraine
 
 def _span(start: str, until: str | None, zone: ZoneInfo) -> tuple[float, float]:
     """It starts with a slot, since what is served changes from slot to slot."""
-    from model_core.calendar import DAY_S
-    from model_core.records import SLOT_S
+    from dseta.model_core.events.calendar import DAY_S
+    from dseta.model_core.events.records import SLOT_S
 
     first = options.time_of(start, zone, "--from") // SLOT_S * SLOT_S
     end = options.time_of(until, zone, "--until") if until else first + DAY_S

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import typer
 
 from dseta import options
-from model_core.errors import InputError
+from dseta.model_core.errors import InputError
 
 app = typer.Typer()
 
@@ -26,9 +26,9 @@ def replay(
 ) -> None:
     """Feed files or a recording to a city's topics in time order."""
     from dseta.settings import load_settings
-    from streams.files.feeds import file_feeds
-    from streams.recordings import replay as replaying
-    from streams.recordings.archive import Archive, feeds_of
+    from dseta.streams.files.feeds import file_feeds
+    from dseta.streams.recordings import replay as replaying
+    from dseta.streams.recordings.archive import Archive, feeds_of
 
     settings = load_settings(config, brokers=brokers, city=city, timezone=timezone)
     cluster = settings.cluster

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from dseta import options
-from model_core.errors import InputError
+from dseta.model_core.errors import InputError
 
 app = typer.Typer()
 
@@ -46,7 +46,7 @@ def run(
     )
     stream, layout, first = settings.stream, settings.layout, None
     if recording:
-        from streams.recordings.recording import Recording
+        from dseta.streams.recordings.recording import Recording
 
         recorded = Recording.load(recording)
         first, layout = recorded.served, recorded.layout
@@ -55,15 +55,15 @@ def run(
     if cluster:
         cluster.ensure_topics("trips", "traffic", "rejected", "alerts", "models")
 
-    from replay_store.store import Store
-    from serving.http import run_until_signalled
-    from streams.clock import set_aside
-    from streams.engine import Engine
-    from streams.files.readers import read_events, read_network
-    from streams.messages.decoding import Decoder
-    from streams.service.lease import Lease
-    from streams.service.process import learn_from_http, learn_from_kafka
-    from streams.service.sinks import served_beyond
+    from dseta.replay_store.store import Store
+    from dseta.serving.http import run_until_signalled
+    from dseta.streams.engine import Engine
+    from dseta.streams.files.readers import read_events, read_network
+    from dseta.streams.messages.decoding import Decoder
+    from dseta.streams.service.lease import Lease
+    from dseta.streams.service.process import learn_from_http, learn_from_kafka
+    from dseta.streams.service.sinks import served_beyond
+    from dseta.streams.watermark import set_aside
 
     links = read_network(network) if network else recorded.served.network
     with ExitStack() as stack:

@@ -23,9 +23,9 @@ def serve(
     config: Config = None,
 ) -> None:
     """Answer queries over HTTP with the models that the learner publishes."""
+    from dseta.model_core.errors import InputError
+    from dseta.serving.kafka import Cluster
     from dseta.settings import load_settings
-    from model_core.errors import InputError
-    from serving.kafka import Cluster
 
     settings = load_settings(config, brokers=brokers, city=city, http={"host": host, "port": port})
     if not settings.brokers:
@@ -33,6 +33,6 @@ def serve(
     if workers and sys.platform != "linux":
         raise InputError("--workers needs Linux")
 
-    from serving.worker import run_worker
+    from dseta.serving.worker import run_worker
 
     run_worker(Cluster(settings.brokers, settings.city, settings.kafka), settings.http, workers)

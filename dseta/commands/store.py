@@ -13,8 +13,8 @@ StoreFolder = Annotated[Path, typer.Option(exists=True, file_okay=False, help="T
 @app.command()
 def check(store: StoreFolder) -> None:
     """Read the whole store, and fail if any of it is damaged. The learner may be running."""
-    from replay_store.backup import checkpoint
-    from replay_store.check import check
+    from dseta.replay_store.backup import checkpoint
+    from dseta.replay_store.check import check
 
     with checkpoint(store) as folder:
         typer.echo(f"{store} is sound: {check(folder)}")
@@ -25,7 +25,7 @@ def backup(
     store: StoreFolder, out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the backup.")]
 ) -> None:
     """Copy the store as it stands at one moment, and check the copy. The learner may be running."""
-    from replay_store.backup import checkpoint, copy
+    from dseta.replay_store.backup import checkpoint, copy
 
     with checkpoint(store) as folder:
         typer.echo(f"backed up to {out}: {copy(folder, out)}")
@@ -37,6 +37,6 @@ def restore(
     store: Annotated[Path, typer.Option(file_okay=False, help="The folder for the store; it must not hold one.")],
 ) -> None:
     """Make a store from a backup, and check it."""
-    from replay_store.backup import copy
+    from dseta.replay_store.backup import copy
 
     typer.echo(f"restored to {store}: {copy(backup, store)}")

@@ -14,6 +14,6 @@ def train(
     device: Annotated[Literal["cpu", "cuda"], typer.Option(help="Where to train.")] = "cpu",
 ) -> None:
     """Do a learner's first or nightly training, alone or under torchrun. The setting learning.trainer starts it."""
-    from streams import trainer
+    from dseta.streams import trainer
 
     trainer.train(job, device)

@@ -8,15 +8,15 @@ import numpy as np
 from rich.progress import Progress
 
 from dseta.evaluation.departures import Departures
-from model_core.arrays import Floats
-from model_core.models.base import LinkSum, Model
-from model_core.models.weights import clone
-from model_core.training import rounds, selection, stages
-from model_core.training.course import Course
-from streams.engine import Engine
+from dseta.model_core.arrays import Floats
+from dseta.model_core.models.base import LinkSum, Model
+from dseta.model_core.models.weights import clone
+from dseta.model_core.training import rounds, selection, stages
+from dseta.model_core.training.context import TrainingContext
+from dseta.streams.engine import Engine
 
-# From a course and the model to start from, to a model that passed the guard or None.
-Round = Callable[[Course, Model], Model | None]
+# From a context and the model to start from, to a model that passed the guard or None.
+Round = Callable[[TrainingContext, Model], Model | None]
 
 FAILURE_SHARES = (0.25, 0.5, 0.75, 1.0)
 
@@ -45,8 +45,8 @@ class Ablation:
         return {name: self._live(*schemes[name]) for name in self.progress.track(schemes, description="Ablations")}
 
     def failure_sweep(self) -> dict[float, Floats]:
-        def unreliable(share: float, course: Course, last: Model) -> Model | None:
-            return None if course.random().spawn(1)[0].random() < share else _hour(course, last)
+        def unreliable(share: float, context: TrainingContext, last: Model) -> Model | None:
+            return None if context.random().spawn(1)[0].random() < share else _hour(context, last)
 
         shares = () if isinstance(self.first, LinkSum) else FAILURE_SHARES
         tracked = self.progress.track(shares, description="Failing updates")
@@ -55,8 +55,8 @@ class Ablation:
     @cached_property
     def _usual_night(self) -> Round:
         """Hourly updates never reach a nightly model, so most variants can share theirs."""
-        at = cache(lambda time, last: _night(self.engine.course("nightly", time), last))
-        return lambda course, last: at(course.time, last)
+        at = cache(lambda time, last: _night(self.engine.context("nightly", time), last))
+        return lambda context, last: at(context.time, last)
 
     def _live(self, hour: Round | None, night: Round | None) -> Floats:
         calendar, time, etas = self.engine.calendar, self.start, []
@@ -65,27 +65,27 @@ class Ablation:
             start, time = time, calendar.hour_after(time)
             etas.append(self.departures.eta_s(model, calendar, start, time))
             if night and calendar.day(time) > calendar.day(start):
-                if newer := night(self.engine.course("initial" if night is _retrain else "nightly", time), base):
+                if newer := night(self.engine.context("initial" if night is _retrain else "nightly", time), base):
                     base = model = newer
             elif hour:
-                model = hour(self.engine.course("hourly", time), model) or model
+                model = hour(self.engine.context("hourly", time), model) or model
         return np.concatenate(etas)
 
 
-def _hour(course: Course, last: Model, isolated: bool = True) -> Model | None:
+def _hour(context: TrainingContext, last: Model, isolated: bool = True) -> Model | None:
     last = last if isolated else clone(last)  # with the same rows as the copy that is trained
-    model = stages.hourly(course, last, isolated)
-    return None if model is None or rounds.hourly_fault(course, model, last) else model
+    model = stages.hourly(context, last, isolated)
+    return None if model is None or rounds.hourly_fault(context, model, last) else model
 
 
-def _night(course: Course, last: Model, distillation: float = stages.DISTILLATION) -> Model | None:
-    model = stages.nightly(course, last, distillation)
-    return None if rounds.nightly_fault(course, model, last) else model
+def _night(context: TrainingContext, last: Model, distillation: float = stages.DISTILLATION) -> Model | None:
+    model = stages.nightly(context, last, distillation)
+    return None if rounds.nightly_fault(context, model, last) else model
 
 
-def _night_without_replay(course: Course, last: Model) -> Model | None:
-    return _night(replace(course, settings=course.settings.model_copy(update={"replay_days": 1})), last)
+def _night_without_replay(context: TrainingContext, last: Model) -> Model | None:
+    return _night(replace(context, settings=context.settings.model_copy(update={"replay_days": 1})), last)
 
 
-def _retrain(course: Course, last: Model) -> Model:
-    return selection.revise(course, selection.first_model(course, last.kind))
+def _retrain(context: TrainingContext, last: Model) -> Model:
+    return selection.revise(context, selection.first_model(context, last.kind))

@@ -14,23 +14,23 @@ from rich.progress import Progress
 
 from dseta.evaluation.ablation import Ablation
 from dseta.evaluation.departures import Departures, link_sums
+from dseta.model_core.errors import InputError
+from dseta.model_core.events.calendar import HOUR_S
+from dseta.model_core.events.messages import Alert, Verdict
+from dseta.model_core.events.records import SLOT_S, TRIPS, Events, Reject
+from dseta.model_core.releases.snapshot import Snapshot
+from dseta.model_core.roads.network import Network
+from dseta.model_core.settings import LearningSettings
+from dseta.model_core.traffic.inputs import Inputs
+from dseta.model_core.training.cross_fit import cross_fit
+from dseta.model_core.training.history import Segment
 from dseta.peers import compare, require_lightgbm
+from dseta.replay_store.keyspaces import Transaction
+from dseta.replay_store.store import Store
 from dseta.report import Result
-from model_core.calendar import HOUR_S
-from model_core.errors import InputError
-from model_core.messages import Alert, Verdict
-from model_core.records import SLOT_S, TRIPS, Events, Reject
-from model_core.roads.network import Network
-from model_core.settings import LearningSettings
-from model_core.snapshot import Snapshot
-from model_core.traffic.inputs import Inputs
-from model_core.training.cross_fit import cross_fit
-from model_core.training.history import Segment
-from replay_store.shelves import Batch
-from replay_store.store import Store
-from streams.clock import set_aside
-from streams.engine import Engine
-from streams.engine.intake import STEP_S
+from dseta.streams.engine import Engine
+from dseta.streams.engine.intake import TICK_S
+from dseta.streams.watermark import set_aside
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Backtest:
 class _ScratchStore(Store):
     """Keeps every day, for the comparisons afterwards. Training still sees only the days that a learner would have."""
 
-    def expire(self, batch: Batch, segments: Sequence[Segment]) -> None:
+    def expire(self, batch: Transaction, segments: Sequence[Segment]) -> None:
         pass
 
 
@@ -135,7 +135,7 @@ def backtest(
 def _steps(tested: pl.DataFrame, readings: pl.DataFrame) -> list[tuple[float, int]]:
     """The moments at which something new is served, each with the number of trips that leave before the next."""
     depart = tested["depart"].to_numpy()
-    published = np.ceil(readings["time"].unique().to_numpy() / STEP_S) * STEP_S
+    published = np.ceil(readings["time"].unique().to_numpy() / TICK_S) * TICK_S
     moments = np.union1d(depart // SLOT_S * SLOT_S, published)
     used, counts = np.unique(np.searchsorted(moments, depart, "right") - 1, return_counts=True)
     return list(zip(moments[used].tolist(), counts.tolist(), strict=True))

@@ -3,14 +3,14 @@
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Floats
-from model_core.calendar import Calendar
-from model_core.models.base import Model
-from model_core.records import Routes, as_planned
-from model_core.roads.network import Network
-from model_core.roads.route_shape import shape_of
-from model_core.snapshot import Snapshot
-from model_core.traffic.inputs import Inputs, Link, link_time_sum
+from dseta.model_core.arrays import Floats
+from dseta.model_core.events.calendar import Calendar
+from dseta.model_core.events.records import Routes, as_planned
+from dseta.model_core.models.base import Model
+from dseta.model_core.releases.snapshot import Snapshot
+from dseta.model_core.roads.network import Network
+from dseta.model_core.roads.route_shape import shape_of
+from dseta.model_core.traffic.inputs import Inputs, Link, link_time_sum
 
 
 class Departures:

@@ -11,6 +11,6 @@ from dseta.report import print_summary, write_predictions, write_report
 def write_outputs(backtest: Backtest, out: Path) -> None:
     write_predictions(backtest.result.trips, out / "predictions.csv")
     (out / "rejected.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(backtest.rejects))
-    (out / "model.safetensors").write_bytes(backtest.last.base_payload())
+    (out / "model.safetensors").write_bytes(backtest.last.checkpoint_payload())
     print_summary(write_report(backtest.result, out))
     print(f"Report: {out / 'report.html'}")

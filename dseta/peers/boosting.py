@@ -5,9 +5,9 @@ from datetime import datetime, time
 import numpy as np
 import polars as pl
 
+from dseta.model_core.arrays import Floats
+from dseta.model_core.events.calendar import Calendar, date_of
 from dseta.peers.features import CATEGORIES, slowdown
-from model_core.arrays import Floats
-from model_core.calendar import Calendar, date_of
 
 MIN_TRIPS = 50  # with fewer, the link-time sum stands
 ROUNDS = 700

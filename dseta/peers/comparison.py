@@ -6,14 +6,14 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 
+from dseta.model_core.arrays import Floats, Ints
+from dseta.model_core.errors import DsetaError
+from dseta.model_core.events.calendar import Calendar
+from dseta.model_core.events.records import as_planned
+from dseta.model_core.roads.network import Network
 from dseta.peers.boosting import boost_nightly
 from dseta.peers.features import features
 from dseta.peers.hoeffding import grow_tree
-from model_core.arrays import Floats, Ints
-from model_core.calendar import Calendar
-from model_core.errors import DsetaError
-from model_core.records import as_planned
-from model_core.roads.network import Network
 
 
 def require_lightgbm() -> None:

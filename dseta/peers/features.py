@@ -3,13 +3,13 @@
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Array, Floats, Ints
-from model_core.calendar import DAY_S, DAY_SLOTS, HOLIDAY, HOUR_S, Calendar
-from model_core.kernels import kernel
-from model_core.records import Routes
-from model_core.roads.network import Network
-from model_core.roads.places import cells
-from model_core.roads.route_shape import CROW_M, LENGTH_M, REACH_M, TURNS, shape_of
+from dseta.model_core.arrays import Array, Floats, Ints
+from dseta.model_core.arrays.kernels import kernel
+from dseta.model_core.events.calendar import DAY_S, DAY_SLOTS, HOLIDAY, HOUR_S, Calendar
+from dseta.model_core.events.records import Routes
+from dseta.model_core.roads.network import Network
+from dseta.model_core.roads.places import cells
+from dseta.model_core.roads.route_shape import CROW_M, LENGTH_M, REACH_M, TURNS, shape_of
 
 CHUNK_TRIPS = 50_000
 PLACE_M = 250

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 from river import linear_model, optim, tree
 
+from dseta.model_core.arrays import Floats
 from dseta.peers.features import CATEGORIES, slowdown
-from model_core.arrays import Floats
 
 MAX_LABELS = 10  # of each category; later ones share a column
 

@@ -7,13 +7,13 @@ from matplotlib.dates import AutoDateLocator, DateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from dseta.model_core.accuracy.metrics import absolute_errors_s
+from dseta.model_core.arrays import Array, Floats
+from dseta.model_core.events.calendar import DAY_S, HOUR_S
 from dseta.report.drawing import ALARM, COLOURS, INK, MUTED, OURS
 from dseta.report.result import Result
 from dseta.report.scores import Metrics
 from dseta.report.wording import LEARNING, MODELS
-from model_core.arrays import Array, Floats
-from model_core.calendar import DAY_S, HOUR_S
-from model_core.metrics import absolute_errors_s
 
 MAX_STEPS = 130
 TRIPS_PER_STEP = 150  # on average; with fewer, a line shows only noise

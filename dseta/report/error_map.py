@@ -7,10 +7,10 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 
+from dseta.model_core.arrays import Floats, Ints
+from dseta.model_core.events.records import Routes
 from dseta.report.drawing import ALARM, OURS
 from dseta.report.result import Result
-from model_core.arrays import Floats, Ints
-from model_core.records import Routes
 
 MAX_TRIPS = 200_000  # evenly sampled
 MAX_LINKS = 20_000  # the busiest

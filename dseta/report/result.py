@@ -7,11 +7,11 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Floats
-from model_core.messages import Alert, Verdict
-from model_core.records import Routes
-from model_core.roads.network import Network
-from model_core.roads.route_shape import LENGTH_M, shape_of
+from dseta.model_core.arrays import Floats
+from dseta.model_core.events.messages import Alert, Verdict
+from dseta.model_core.events.records import Routes
+from dseta.model_core.roads.network import Network
+from dseta.model_core.roads.route_shape import LENGTH_M, shape_of
 
 CHUNK_TRIPS = 50_000
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from dseta.model_core.accuracy import metrics
+from dseta.model_core.arrays import Flags, Floats
 from dseta.report.result import Result
-from model_core import metrics
-from model_core.arrays import Flags, Floats
 
 Metrics = dict[str, Any]
 

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from dseta.model_core.arrays import Flags, nest
+from dseta.model_core.events.records import SLOT_S
 from dseta.simulator.gps import trace_trips
 from dseta.simulator.routes import draw_ends, find_routes
 from dseta.simulator.scenario import Scenario
 from dseta.simulator.streets import Streets, lay_streets
 from dseta.simulator.timeline import draw_timeline
 from dseta.simulator.traffic import draw_traffic, drive, measure
-from model_core.arrays import Flags, nest
-from model_core.records import SLOT_S
 
 TRIPS_PER_DRIVER = 12  # a day
 VEHICLES = pl.DataFrame(

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
+from dseta.model_core.arrays import flatten, offsets_of
+from dseta.model_core.errors import InputError
 from dseta.simulator.streets import Streets, to_degrees
-from model_core.arrays import flatten, offsets_of
-from model_core.errors import InputError
 
 
 def trace_trips(

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from dseta.model_core.arrays import Flags, Floats, Ints
+from dseta.model_core.arrays.kernels import kernel
 from dseta.simulator.streets import BEARINGS, EAST, NORTH, NORTH_EAST, SOUTH, SOUTH_WEST, WEST, Streets
-from model_core.arrays import Flags, Floats, Ints
-from model_core.kernels import kernel
 
 MIN_BLOCKS = 3
 TURN_COST_S = 10.0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
-from model_core.errors import InputError
+from dseta.model_core.errors import InputError
 
 
 @dataclass(frozen=True)

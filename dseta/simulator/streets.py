@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from dseta.model_core.arrays import Array, Flags, Floats, Ints
+from dseta.model_core.roads.network import METRES_PER_DEGREE
 from dseta.simulator.scenario import Scenario
-from model_core.arrays import Array, Flags, Floats, Ints
-from model_core.roads.network import METRES_PER_DEGREE
 
 BLOCK_M = 220.0
 CENTRE = (10.0, 51.0)  # lon, lat

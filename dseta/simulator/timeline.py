@@ -7,10 +7,10 @@ import polars as pl
 from scipy.signal import lfilter
 from scipy.stats import norm
 
+from dseta.model_core.arrays import Floats
+from dseta.model_core.events.calendar import DAY_S, DAY_SLOTS, HOLIDAY, HOUR_S, Calendar
+from dseta.model_core.events.records import SLOT_S
 from dseta.simulator.scenario import Scenario
-from model_core.arrays import Floats
-from model_core.calendar import DAY_S, DAY_SLOTS, HOLIDAY, HOUR_S, Calendar
-from model_core.records import SLOT_S
 
 
 def draw_timeline(scenario: Scenario, rng: np.random.Generator) -> pl.DataFrame:

@@ -7,12 +7,12 @@ import polars as pl
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
+from dseta.model_core.arrays import Floats, Ints
+from dseta.model_core.arrays.kernels import kernel
+from dseta.model_core.events.records import SLOT_S
 from dseta.simulator.scenario import Scenario
 from dseta.simulator.streets import BEARINGS, BLOCK_M, PRIMARY, Streets
 from dseta.simulator.timeline import wander
-from model_core.arrays import Floats, Ints
-from model_core.kernels import kernel
-from model_core.records import SLOT_S
 
 DISTRICTS = 4  # along each side
 QUEUE_GROWS_S, QUEUE_CLEARS_S = 2400.0, 1800.0
@@ -20,7 +20,7 @@ FEED_UPTIME = 0.8
 FEED_NOISE = 0.15
 
 
-class Traffic(NamedTuple):
+class TrueTraffic(NamedTuple):
     # For each link:
     free_s: Floats  # its time on an empty road
     inbound_delay: Floats  # the extra time, as a share of that, under a full load towards the centre
@@ -41,7 +41,7 @@ class Traffic(NamedTuple):
     turn_s: Floats
 
 
-def draw_traffic(scenario: Scenario, streets: Streets, timeline: pl.DataFrame, rng: np.random.Generator) -> Traffic:
+def draw_traffic(scenario: Scenario, streets: Streets, timeline: pl.DataFrame, rng: np.random.Generator) -> TrueTraffic:
     count, middles, kind = len(streets), streets.middles, streets.road_class
     radius_m = streets.side * BLOCK_M / 2
     central = np.exp(-((abs(middles) / radius_m) ** 2))
@@ -57,7 +57,7 @@ def draw_traffic(scenario: Scenario, streets: Streets, timeline: pl.DataFrame, r
         (start := scenario.time_of(event.day, event.hour), start + event.hours * 3600, event.slowdown, event.reach_m)
         for event in scenario.incidents
     ]
-    return Traffic(
+    return TrueTraffic(
         free_s=streets.limit_s * rng.lognormal(0.1, 0.12, count),
         inbound_delay=delay * inward,
         outbound_delay=delay * (1 - inward),
@@ -85,7 +85,7 @@ def _draw_queue(streets: Streets, rng: np.random.Generator) -> Floats:
 
 
 @kernel
-def _delay(traffic: Traffic, link: int, slot: int) -> float:
+def _delay(traffic: TrueTraffic, link: int, slot: int) -> float:
     """The time lost to other traffic, as a share of the link's free time."""
     usual = traffic.inbound_delay[link] * traffic.inbound[slot] + traffic.outbound_delay[link] * traffic.outbound[slot]
     factor = 1 + usual * traffic.district_load[slot, traffic.district[link]]
@@ -101,7 +101,7 @@ def _delay(traffic: Traffic, link: int, slot: int) -> float:
 
 @kernel
 def drive(
-    traffic: Traffic,
+    traffic: TrueTraffic,
     links: Ints,
     offsets: Ints,
     depart: Floats,
@@ -140,7 +140,7 @@ def drive(
 
 @kernel
 def measure(
-    traffic: Traffic, links: Ints, apparent_m: Floats, first_slot: int, stop_slot: int, rng: np.random.Generator
+    traffic: TrueTraffic, links: Ints, apparent_m: Floats, first_slot: int, stop_slot: int, rng: np.random.Generator
 ) -> tuple[Ints, Ints, Floats]:
     """The feed's readings of `links`: a count for each slot, then each reading's link and speed."""
     counts = np.zeros(stop_slot - first_slot, np.int64)

@@ -2,8 +2,8 @@
 
 import math
 
-from model_core.arrays import Floats
-from model_core.kernels import kernel
+from dseta.model_core.arrays import Floats
+from dseta.model_core.arrays.kernels import kernel
 
 PARKING_M, PARKING_S = 25.0, 90.0  # a stay this close and this long at either end is not part of the trip
 

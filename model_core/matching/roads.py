@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model_core.arrays import Array, Floats, Ints, offsets_of
-from model_core.errors import InputError
-from model_core.kernels import kernel
-from model_core.roads.line_graph import Turn, line_graph
-from model_core.roads.network import CLASS_SPEEDS_KMH, Network
+from dseta.model_core.arrays import Array, Floats, Ints, offsets_of
+from dseta.model_core.arrays.kernels import kernel
+from dseta.model_core.errors import InputError
+from dseta.model_core.roads.line_graph import Turn, line_graph
+from dseta.model_core.roads.network import CLASS_SPEEDS_KMH, Network
 
 RADIUS_M = 60.0  # a fix further than this from every link is off the map; also the side of a grid cell
 ROW = 40_503  # cells are hashed, so that empty country takes no memory; a collision costs only time

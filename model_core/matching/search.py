@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model_core.arrays import Array, Ints
-from model_core.kernels import kernel
-from model_core.matching.roads import U_TURN_M, Roads
+from dseta.model_core.arrays import Array, Ints
+from dseta.model_core.arrays.kernels import kernel
+from dseta.model_core.matching.roads import U_TURN_M, Roads
 
 BUCKETS = 256
 TOP_SPEED_MS = 70.0

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from model_core.arrays import Array, Floats, Ints
-from model_core.kernels import kernel
-from model_core.matching.cleaning import PARKING_M, PARKING_S, distance
-from model_core.matching.roads import Roads
-from model_core.matching.search import Workspace
+from dseta.model_core.arrays import Array, Floats, Ints
+from dseta.model_core.arrays.kernels import kernel
+from dseta.model_core.matching.cleaning import PARKING_M, PARKING_S, distance
+from dseta.model_core.matching.roads import Roads
+from dseta.model_core.matching.search import Workspace
 
 TOUCH_M = 0.5  # a link that the route only touches at either end is left out
 

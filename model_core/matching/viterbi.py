@@ -8,11 +8,11 @@ from enum import IntEnum
 
 import numpy as np
 
-from model_core.arrays import Floats
-from model_core.kernels import kernel
-from model_core.matching.cleaning import distance, is_spike, leave_parking
-from model_core.matching.roads import Roads, find_nearby
-from model_core.matching.search import Workspace, advance
+from dseta.model_core.arrays import Floats
+from dseta.model_core.arrays.kernels import kernel
+from dseta.model_core.matching.cleaning import distance, is_spike, leave_parking
+from dseta.model_core.matching.roads import Roads, find_nearby
+from dseta.model_core.matching.search import Workspace, advance
 
 SPACING = 1.5  # a fix within this many times the noise of the last one says nothing new about the route
 DRIFT_M = 200.0  # a receiver's error fades over this distance

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model_core.arrays import Floats
-from model_core.calendar import Calendar
-from model_core.models.batch import LinkBatch, RouteBatch, batches_of
-from model_core.models.operators import bag_sums, run_sums
-from model_core.roads.network import Network
-from model_core.traffic.inputs import Inputs
+from dseta.model_core.arrays import Floats
+from dseta.model_core.events.calendar import Calendar
+from dseta.model_core.models.batch import LinkBatch, RouteBatch, batches_of
+from dseta.model_core.models.operators import bag_sums, run_sums
+from dseta.model_core.roads.network import Network
+from dseta.model_core.traffic.inputs import Inputs
 
 USUAL_SPREAD = 0.25  # the logarithm of eta over p10, and of p90 over eta, before any learning
 _REACH = torch.tensor([0.2, 0.5, 0.5])  # how far one unit of a last layer moves each output

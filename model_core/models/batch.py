@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model_core.arrays import Floats, Ints
-from model_core.calendar import Calendar
-from model_core.kernels import fetch_ahead, kernel
-from model_core.records import Routes
-from model_core.roads.network import Network
-from model_core.roads.places import ATTRIBUTES, CELLS, places
-from model_core.roads.route_shape import (
+from dseta.model_core.arrays import Floats, Ints
+from dseta.model_core.arrays.kernels import fetch_ahead, kernel
+from dseta.model_core.events.calendar import Calendar
+from dseta.model_core.events.records import Routes
+from dseta.model_core.roads.network import Network
+from dseta.model_core.roads.places import ATTRIBUTES, CELLS, places
+from dseta.model_core.roads.route_shape import (
     BENDING,
     CROW_M,
     EARLY_U_TURNS,
@@ -31,8 +31,8 @@ from model_core.roads.route_shape import (
     Shape,
     shape_of,
 )
-from model_core.traffic.inputs import STEP, Inputs, Link, Route, link_seconds
-from model_core.traffic.week import CLOCK, LINK_CLOCK
+from dseta.model_core.traffic.inputs import STEP, Inputs, Link, Route, link_seconds
+from dseta.model_core.traffic.week import CLOCK, LINK_CLOCK
 
 LINK_FEATURES = len(Link) + ATTRIBUTES + LINK_CLOCK
 _CLOCK_AT, _TURNS_AT, _ENDS_AT, _DESCRIBED_AT, ROUTE_FEATURES = accumulate(

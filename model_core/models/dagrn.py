@@ -7,15 +7,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from model_core.models.base import Model, corrected
-from model_core.models.batch import CLOCK_COLUMNS, LINK_FEATURES, ROUTE_FEATURES, WEATHER_COLUMNS, LinkBatch, RouteBatch
-from model_core.models.graph_network import GraphNetwork, add_up
-from model_core.models.layers import Dense, Vocabulary, dropout
-from model_core.models.recurrence import BiGru
-from model_core.roads.line_graph import line_graph
-from model_core.roads.network import Network
-from model_core.roads.route_shape import TURNS
-from model_core.traffic.week import LINK_CLOCK
+from dseta.model_core.models.base import Model, corrected
+from dseta.model_core.models.batch import (
+    CLOCK_COLUMNS,
+    LINK_FEATURES,
+    ROUTE_FEATURES,
+    WEATHER_COLUMNS,
+    LinkBatch,
+    RouteBatch,
+)
+from dseta.model_core.models.graph_network import GraphNetwork, add_up
+from dseta.model_core.models.layers import Dense, Vocabulary, dropout
+from dseta.model_core.models.recurrence import BiGru
+from dseta.model_core.roads.line_graph import line_graph
+from dseta.model_core.roads.network import Network
+from dseta.model_core.roads.route_shape import TURNS
+from dseta.model_core.traffic.week import LINK_CLOCK
 
 HEADS = 4
 WEEKDAYS = CLOCK_COLUMNS[LINK_CLOCK:]

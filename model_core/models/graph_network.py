@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model_core.arrays import Ints, take_rows
-from model_core.models.layers import Dense, Table
-from model_core.roads.line_graph import LineGraph, line_graph
-from model_core.roads.network import CLASS_SPEEDS_KMH, Network
-from model_core.roads.places import ATTRIBUTES, places
-from model_core.roads.route_shape import TURNS
+from dseta.model_core.arrays import Ints, take_rows
+from dseta.model_core.models.layers import Dense, Embedding
+from dseta.model_core.roads.line_graph import LineGraph, line_graph
+from dseta.model_core.roads.network import CLASS_SPEEDS_KMH, Network
+from dseta.model_core.roads.places import ATTRIBUTES, places
+from dseta.model_core.roads.route_shape import TURNS
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class GraphNetwork(nn.Module):
         self.graph, self.steps = line_graph(network), steps
         self.attributes = torch.from_numpy(places(network).attributes)
         self.classes = torch.from_numpy(network.road_class)
-        self.link = Table(len(network), width, id_step)
+        self.link = Embedding(len(network), width, id_step)
         self.start = Dense(ATTRIBUTES + len(CLASS_SPEEDS_KMH), width, random)
         self.heard = Dense(TURNS * width, 3 * width, random)
         self.recalled = Dense(width, 3 * width, random)

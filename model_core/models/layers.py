@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model_core.arrays import Ints
-from model_core.kernels import positions
-from model_core.memory import line_aligned
-from model_core.models.operators import look_up
+from dseta.model_core.arrays import Ints
+from dseta.model_core.arrays.kernels import positions
+from dseta.model_core.arrays.memory import line_aligned
+from dseta.model_core.models.operators import look_up
 
 
 class Dense(nn.Module):
@@ -34,7 +34,7 @@ def large_zeros(*shape: int) -> Tensor:
     return torch.from_numpy(line_aligned(math.prod(shape), np.dtype(np.float32)).reshape(shape))
 
 
-class Table(nn.Module):
+class Embedding(nn.Module):
     """An embedding with sparse gradients. Rows start at zero, so an id that was never seen is an ordinary one."""
 
     def __init__(self, rows: int, width: int, step: float) -> None:
@@ -53,7 +53,7 @@ class Table(nn.Module):
         self.weight.data[torch.from_numpy(keys)] = values
 
 
-class Vocabulary(Table):
+class Vocabulary(Embedding):
     """A table for drivers and other labels, whose rows are added as they appear. Row 0 is for all the others."""
 
     def __init__(self, width: int, step: float) -> None:

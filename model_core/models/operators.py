@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model_core.arrays import Floats, Ints
-from model_core.kernels import fetch_ahead, in_registers, prefetch, vectorised
-from model_core.models.products import LANES, addmm
+from dseta.model_core.arrays import Floats, Ints
+from dseta.model_core.arrays.kernels import fetch_ahead, in_registers, prefetch, vectorised
+from dseta.model_core.models.products import LANES, addmm
 
 TILE = 128  # rows at a time, which stay in the nearest cache
 FEW = 512  # rows, for which torch's own is done before a kernel has started
@@ -57,13 +57,13 @@ def bag_sums(table: Tensor, rows: Tensor, weights: Tensor, offsets: Tensor) -> T
     return torch.from_numpy(_bag_sums(table.detach().numpy(), *bags, _columns(table)))
 
 
-def adagrad(table: Tensor, squares: Tensor, rows: Tensor, slopes: Tensor, step: float) -> None:
+def adagrad(table: Tensor, squares: Tensor, rows: Tensor, gradients: Tensor, step: float) -> None:
     """Move `rows`, which may repeat. `squares` has one number of state for each row of the table."""
     if has_kernel(table):
-        _adagrad(np.float32(step), _columns(table), table.numpy(), squares.numpy(), *_arrays(rows, slopes))
+        _adagrad(np.float32(step), _columns(table), table.numpy(), squares.numpy(), *_arrays(rows, gradients))
     else:
-        squares.index_add_(0, rows, slopes.square().mean(1))
-        table.index_add_(0, rows, slopes * squares[rows, None].rsqrt(), alpha=-step)
+        squares.index_add_(0, rows, gradients.square().mean(1))
+        table.index_add_(0, rows, gradients * squares[rows, None].rsqrt(), alpha=-step)
 
 
 def _arrays(*tensors: Tensor) -> list[Any]:
@@ -82,9 +82,11 @@ class _Perceptron(torch.autograd.Function):
         return torch.from_numpy(_perceptron(*_arrays(*given)))
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
-        learned, first, second = map(torch.from_numpy, _perceptron_slopes(*_arrays(*context.saved_tensors, slope)))
-        return None, learned, first, torch.vstack([second.T, slope.sum(1)])
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        learned, first, second = map(
+            torch.from_numpy, _perceptron_gradients(*_arrays(*context.saved_tensors, gradient))
+        )
+        return None, learned, first, torch.vstack([second.T, gradient.sum(1)])
 
 
 class _RunSums(torch.autograd.Function):
@@ -94,8 +96,8 @@ class _RunSums(torch.autograd.Function):
         return torch.from_numpy(_run_sums(*_arrays(values.T, weights, offsets)))
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor, None, None]:
-        return torch.from_numpy(_run_slopes(*_arrays(slope, *context.saved_tensors))).T, None, None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return torch.from_numpy(_run_gradients(*_arrays(gradient, *context.saved_tensors))).T, None, None
 
 
 class _LookUp(torch.autograd.Function):
@@ -105,8 +107,8 @@ class _LookUp(torch.autograd.Function):
         return torch.from_numpy(_look_up(table.detach().numpy(), rows.numpy(), _columns(table)))
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor, None]:
-        return torch.ops.aten.embedding_sparse_backward(slope, context.rows, context.count, -1, False), None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return torch.ops.aten.embedding_sparse_backward(gradient, context.rows, context.count, -1, False), None
 
 
 @vectorised
@@ -132,8 +134,8 @@ def _perceptron(fixed: Floats, learned: Floats, first: Floats, second: Floats) -
 
 
 @vectorised
-def _perceptron_slopes(
-    fixed: Floats, learned: Floats, first: Floats, second: Floats, slope: Floats
+def _perceptron_gradients(
+    fixed: Floats, learned: Floats, first: Floats, second: Floats, gradient: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """Computing the hidden layer again is quicker than fetching it from memory."""
     hidden = np.zeros((TILE, first.shape[1]), np.float32)
@@ -145,8 +147,8 @@ def _perceptron_slopes(
         rows, count = slice(start, start + TILE), min(TILE, len(fixed) - start)
         _hidden(fixed[rows], learned[rows], first, hidden)
         _fetch(fixed[start + TILE : start + 2 * TILE].ravel())
-        addmm(of_second, slope[:, rows], hidden, of_second)
-        addmm(zeros, slope[:, rows].T, to_hidden, of_hidden)
+        addmm(of_second, gradient[:, rows], hidden, of_second)
+        addmm(zeros, gradient[:, rows].T, to_hidden, of_hidden)
         flat, active = of_hidden.ravel(), hidden.ravel()
         for at in range(len(flat)):
             flat[at] = flat[at] if active[at] > 0 else 0
@@ -192,10 +194,10 @@ def _run_sums(columns: Floats, weights: Floats, offsets: Ints) -> Floats:
 
 
 @vectorised
-def _run_slopes(slope: Floats, weights: Floats, offsets: Ints) -> Floats:
-    columns = np.empty((slope.shape[1], len(weights)), np.float32)
+def _run_gradients(gradient: Floats, weights: Floats, offsets: Ints) -> Floats:
+    columns = np.empty((gradient.shape[1], len(weights)), np.float32)
     for number, column in enumerate(columns):
-        for run, of_sum in enumerate(slope[:, number]):
+        for run, of_sum in enumerate(gradient[:, number]):
             for at in range(np.uint64(offsets[run]), np.uint64(offsets[run + 1])):
                 column[at] = of_sum * weights[at]
     return columns
@@ -227,16 +229,16 @@ def _bag_sums(table: Floats, rows: Ints, weights: Floats, offsets: Ints, columns
 
 
 @vectorised
-def _adagrad(step: np.float32, columns: Columns, table: Floats, squares: Floats, rows: Ints, slopes: Floats) -> None:
+def _adagrad(step: np.float32, columns: Columns, table: Floats, squares: Floats, rows: Ints, gradients: Floats) -> None:
     for at in range(len(rows)):
         fetch_ahead(squares, rows, at)
         total = np.float32(0)
         for column in range(len(columns)):
-            total += slopes[at, column] * slopes[at, column]
+            total += gradients[at, column] * gradients[at, column]
         squares[np.uint64(rows[at])] += total / np.float32(len(columns))
     for at in range(len(rows)):
         fetch_ahead(table, rows, at)
         row = np.uint64(rows[at])
         rate = step / np.sqrt(squares[row])
         for column in range(len(columns)):
-            table[row, column] -= rate * slopes[at, column]
+            table[row, column] -= rate * gradients[at, column]

@@ -9,8 +9,8 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils
 
-from model_core.arrays import Floats
-from model_core.kernels import emitted, kernel
+from dseta.model_core.arrays import Floats
+from dseta.model_core.arrays.kernels import emitted, kernel
 
 ROWS, LANES = 8, 16  # a block that stays in vector registers
 

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model_core.arrays import Floats, Ints
-from model_core.kernels import vectorised
-from model_core.models.layers import Dense
+from dseta.model_core.arrays import Floats, Ints
+from dseta.model_core.arrays.kernels import vectorised
+from dseta.model_core.models.layers import Dense
 
 _HALF, _ONE = np.float32(0.5), np.float32(1)
 
@@ -43,11 +43,11 @@ class _Recurrence(torch.autograd.Function):
         return states
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         weight, offsets, states, gates = (tensor.detach() for tensor in context.saved_tensors)
         of_inputs, of_recalled = states.new_empty(2, *states.shape[:2], weight.shape[2])
         before = torch.empty_like(states)
-        given = slope.contiguous(), weight.mT.contiguous(), offsets, states, gates, before, of_inputs, of_recalled
+        given = gradient.contiguous(), weight.mT.contiguous(), offsets, states, gates, before, of_inputs, of_recalled
         _unwind(*(tensor.numpy() for tensor in given))
         return of_inputs, before.permute(1, 2, 0) @ of_recalled.transpose(0, 1), None
 
@@ -92,7 +92,7 @@ def _run(inputs: Floats, weight: Floats, offsets: Ints, states: Floats, gates: F
 
 @vectorised
 def _unwind(
-    slope: Floats,
+    gradient: Floats,
     transposed: Floats,
     offsets: Ints,
     states: Floats,
@@ -113,7 +113,7 @@ def _unwind(
             for i in range(width):
                 previous[i] = states[at + 2 * direction - 1, direction, i] if step else 0
                 reset, update, new, kept = gate[i], gate[width + i], gate[2 * width + i], gate[3 * width + i]
-                total = carried[i] + slope[at, direction, i]
+                total = carried[i] + gradient[at, direction, i]
                 of_new = total * (_ONE - update) * (_ONE - new * new)
                 terms[i] = recalled[i] = of_new * kept * reset * (_ONE - reset)
                 terms[width + i] = recalled[width + i] = total * (previous[i] - new) * update * (_ONE - update)

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 
 import torch
 
-from model_core.arrays import Array
-from model_core.models.base import LinkSum, Model
-from model_core.models.dagrn import Dagrn, PublishedDagrn
-from model_core.models.layers import Table
-from model_core.models.wide_deep import WideDeep
-from model_core.roads.network import Network
+from dseta.model_core.arrays import Array
+from dseta.model_core.models.base import LinkSum, Model
+from dseta.model_core.models.dagrn import Dagrn, PublishedDagrn
+from dseta.model_core.models.layers import Embedding
+from dseta.model_core.models.wide_deep import WideDeep
+from dseta.model_core.roads.network import Network
 
 KINDS: dict[str, type[Model]] = {kind.kind: kind for kind in (LinkSum, Dagrn, PublishedDagrn, WideDeep)}
 
@@ -38,7 +38,7 @@ def weights_of(model: Model, since: Model | None = None) -> dict[str, Array]:
         if weight is before:
             continue
         owner, values = model.get_submodule(name.rpartition(".")[0]), weight.detach()
-        if isinstance(owner, Table):
+        if isinstance(owner, Embedding):
             rows = (values != (0 if before is None else before)).any(1).nonzero()[:, 0]
             arrays[f"{name}.keys"], values = owner.keys_of(rows), values[rows]
         arrays[name] = values.numpy()
@@ -50,7 +50,7 @@ def with_weights(model: Model, arrays: Mapping[str, Array]) -> Model:
     """Write what `weights_of` gave into `model`."""
     for name in arrays:
         owner = model.get_submodule(name.rpartition(".")[0]) if not name.endswith(".keys") else None
-        if isinstance(owner, Table):
+        if isinstance(owner, Embedding):
             owner.write(arrays[f"{name}.keys"], torch.from_numpy(arrays[name]))
         elif owner is not None:
             model.get_parameter(name).copy_(torch.from_numpy(arrays[name]))

@@ -4,14 +4,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model_core.models.base import Model, corrected, sum_along
-from model_core.models.batch import END_CELLS, LINK_FEATURES, ROUTE_FEATURES, LinkBatch, RouteBatch
-from model_core.models.layers import Dense, Table, Vocabulary, dropout
-from model_core.models.operators import perceptron
-from model_core.records import LABELS
-from model_core.roads.network import Network
-from model_core.roads.places import CELLS, places
-from model_core.roads.route_shape import STRETCHES
+from dseta.model_core.events.records import LABELS
+from dseta.model_core.models.base import Model, corrected, sum_along
+from dseta.model_core.models.batch import END_CELLS, LINK_FEATURES, ROUTE_FEATURES, LinkBatch, RouteBatch
+from dseta.model_core.models.layers import Dense, Embedding, Vocabulary, dropout
+from dseta.model_core.models.operators import perceptron
+from dseta.model_core.roads.network import Network
+from dseta.model_core.roads.places import CELLS, places
+from dseta.model_core.roads.route_shape import STRETCHES
 
 IDS, HIDDEN, TRAITS, HEAD = 4, 32, 6, 64  # widths
 DROPOUT = 0.2
@@ -28,7 +28,7 @@ class Deep(nn.Module):
     def __init__(self, network: Network, random: torch.Generator) -> None:
         super().__init__()
         self.areas = nn.Buffer(torch.from_numpy(places(network).area))
-        self.link, self.area = Table(len(network), IDS, step=0.1), Table(CELLS, IDS, step=0.1)
+        self.link, self.area = Embedding(len(network), IDS, step=0.1), Embedding(CELLS, IDS, step=0.1)
         self.features, self.ids = Dense(LINK_FEATURES, HIDDEN, random), Dense(IDS, HIDDEN, random)
         self.output = Dense(HIDDEN, 1 + TRAITS, random, gain=0.3)
 
@@ -46,9 +46,9 @@ class Wide(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.labels, self.cells = Vocabulary(IDS, step=0.3), Table(END_CELLS, IDS, step=0.05)
+        self.labels, self.cells = Vocabulary(IDS, step=0.3), Embedding(END_CELLS, IDS, step=0.05)
         # How long a link takes depends on where one is heading, through turns, lanes and the timing of lights.
-        self.stretches = Table(STRETCHES, 1, step=0.7)
+        self.stretches = Embedding(STRETCHES, 1, step=0.7)
         self.direct = nn.Buffer(_DIRECT)
 
     def forward(self, routes: RouteBatch) -> tuple[Tensor, Tensor, Tensor]:

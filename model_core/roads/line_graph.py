@@ -5,9 +5,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from model_core.arrays import Flags, Floats, Ints, offsets_of, take_rows
-from model_core.kernels import kernel
-from model_core.roads.network import Network, per_network
+from dseta.model_core.arrays import Flags, Floats, Ints, offsets_of, take_rows
+from dseta.model_core.arrays.kernels import kernel
+from dseta.model_core.roads.network import Network, per_network
 
 STRAIGHT_WITHIN = np.radians(35)
 U_TURN_BEYOND = np.radians(160)

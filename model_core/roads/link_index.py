@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from model_core.arrays import Array, Ints, text_buffers
-from model_core.kernels import kernel
+from dseta.model_core.arrays import Array, Ints, text_buffers
+from dseta.model_core.arrays.kernels import kernel
 
 SEPARATOR = "\x1e"
 DENSE_SPREAD = 8  # integer ids that span at most this many times their number index a plain array

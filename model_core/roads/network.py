@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 import shapely
 
-from model_core.arrays import Array, Flags, Floats, Ints
-from model_core.roads.link_index import LinkIndex
+from dseta.model_core.arrays import Array, Flags, Floats, Ints
+from dseta.model_core.roads.link_index import LinkIndex
 
 LINKS = pl.Schema(
     {

@@ -7,8 +7,8 @@ import polars as pl
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from model_core.arrays import Flags
-from model_core.roads.network import Network
+from dseta.model_core.arrays import Flags
+from dseta.model_core.roads.network import Network
 
 LENGTH_RATIO, LENGTH_SLACK_M = 1.5, 20.0
 LONGEST_LINK_M = 100_000.0

@@ -11,10 +11,10 @@ import osmium
 import polars as pl
 import shapely
 
-from model_core.arrays import Array, Ints, nest, offsets_of
-from model_core.errors import InputError
-from model_core.roads import osm_tags
-from model_core.roads.network import METRES_PER_DEGREE
+from dseta.model_core.arrays import Array, Ints, nest, offsets_of
+from dseta.model_core.errors import InputError
+from dseta.model_core.roads import osm_tags
+from dseta.model_core.roads.network import METRES_PER_DEGREE
 
 log = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from model_core.layout import KMH_PER
-from model_core.roads.network import CLASS_SPEEDS_KMH
-from model_core.validation.numbers import RANGES
+from dseta.model_core.events.layout import KMH_PER
+from dseta.model_core.roads.network import CLASS_SPEEDS_KMH
+from dseta.model_core.validation.numbers import RANGES
 
 Tags = Mapping[str, str]
 

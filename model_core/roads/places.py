@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from model_core.arrays import Floats, Ints
-from model_core.roads.line_graph import line_graph
-from model_core.roads.network import Network, per_network
+from dseta.model_core.arrays import Floats, Ints
+from dseta.model_core.roads.line_graph import line_graph
+from dseta.model_core.roads.network import Network, per_network
 
 CELLS = 1 << 14  # a grid of 128 by 128 that wraps around, so that a cell keeps its number when the map grows
 AREA_M = 500

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from model_core.arrays import Array, Floats, Ints
-from model_core.kernels import fetch_ahead, kernel
-from model_core.memory import line_aligned
-from model_core.records import Routes
-from model_core.roads.line_graph import Turn, find_move, line_graph
-from model_core.roads.network import Network, per_network
+from dseta.model_core.arrays import Array, Floats, Ints
+from dseta.model_core.arrays.kernels import fetch_ahead, kernel
+from dseta.model_core.arrays.memory import line_aligned
+from dseta.model_core.events.records import Routes
+from dseta.model_core.roads.line_graph import Turn, find_move, line_graph
+from dseta.model_core.roads.network import Network, per_network
 
 TURNS = len(Turn)
 # The columns of `Shape.measures`, after a count of each kind of turn.

@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Flags, Floats, Ints, flatten, nest
-from model_core.kernels import take_runs
-from model_core.records import Routes
-from model_core.roads.network import Network
+from dseta.model_core.arrays import Flags, Floats, Ints, flatten, nest
+from dseta.model_core.arrays.kernels import take_runs
+from dseta.model_core.events.records import Routes
+from dseta.model_core.roads.network import Network
 
 # Link inputs are whole numbers of this step: half the bytes, and what is stored is exactly what was served.
 STEP = 1 / 256

@@ -11,9 +11,9 @@ from typing import Self
 
 import numpy as np
 
-from model_core.arrays import Array, Flags, Floats, Ints
-from model_core.kernels import kernel, prefetch, publish_writes
-from model_core.records import SLOT_S
+from dseta.model_core.arrays import Array, Flags, Floats, Ints
+from dseta.model_core.arrays.kernels import kernel, prefetch, publish_writes
+from dseta.model_core.events.records import SLOT_S
 
 SLOT_MIN = SLOT_S // 60
 WALKERS = 256

@@ -7,17 +7,17 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Array, Flags, Floats, Ints
-from model_core.calendar import HOUR_S, Calendar
-from model_core.kernels import kernel
-from model_core.records import SLOT_S, Routes
-from model_core.roads.network import Network, pace_of
-from model_core.roads.places import CELLS, places
-from model_core.roads.route_shape import Shape
-from model_core.traffic.inputs import STEP, Inputs, Link, Route
-from model_core.traffic.journal import Journal, entries_of
-from model_core.traffic.profile import Profile
-from model_core.traffic.profile_fit import reading_weights
+from dseta.model_core.arrays import Array, Flags, Floats, Ints
+from dseta.model_core.arrays.kernels import kernel
+from dseta.model_core.events.calendar import HOUR_S, Calendar
+from dseta.model_core.events.records import SLOT_S, Routes
+from dseta.model_core.roads.network import Network, pace_of
+from dseta.model_core.roads.places import CELLS, places
+from dseta.model_core.roads.route_shape import Shape
+from dseta.model_core.traffic.inputs import STEP, Inputs, Link, Route
+from dseta.model_core.traffic.journal import Journal, entries_of
+from dseta.model_core.traffic.profile import Profile
+from dseta.model_core.traffic.profile_fit import reading_weights
 
 Entries = Mapping[str, Array]  # for each journal
 
@@ -47,7 +47,7 @@ HINDSIGHT_S = 4 * HOUR_S
 
 
 @dataclass(frozen=True, eq=False)
-class Traffic:
+class LiveTraffic:
     """Immutable. Every read is as of a departure time, so what became known later never reaches it."""
 
     network: Network
@@ -59,7 +59,7 @@ class Traffic:
         keys = {"link": len(network), "area": CELLS + 1, "drivers": DRIVERS}
         return cls(network, calendar, {name: Journal.empty(keys[name.split("_")[0]]) for name in FADING})
 
-    def extended(self, entries: Entries, earliest_read: float) -> Traffic:
+    def extended(self, entries: Entries, earliest_read: float) -> LiveTraffic:
         """With `entries` added. What no departure from `earliest_read` on would see may be forgotten."""
         grown = {
             name: self.journals[name].extended(added, earliest_read - MEMORY_S[name] - SLOT_S)

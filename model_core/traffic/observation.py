@@ -6,25 +6,25 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Flags, Floats, Ints
-from model_core.records import Routes
-from model_core.roads.route_shape import shape_of
-from model_core.traffic.inputs import Inputs, link_time_sum
-from model_core.traffic.live import BEYOND_ANY_JAM, HINDSIGHT_S, Entries, Traffic
-from model_core.traffic.profile import Profile
+from dseta.model_core.arrays import Flags, Floats, Ints
+from dseta.model_core.events.records import Routes
+from dseta.model_core.roads.route_shape import shape_of
+from dseta.model_core.traffic.inputs import Inputs, link_time_sum
+from dseta.model_core.traffic.live import BEYOND_ANY_JAM, HINDSIGHT_S, Entries, LiveTraffic
+from dseta.model_core.traffic.profile import Profile
 
 FEWEST_TO_JUDGE = 5
 
 
 @dataclass(frozen=True)
 class Observed:
-    traffic: Traffic  # with the new entries
+    traffic: LiveTraffic  # with the new entries
     entries: Entries
     trips: pl.DataFrame  # in order of departure, with their inputs and `link_sum_s`
 
 
 def observe(
-    traffic: Traffic,
+    traffic: LiveTraffic,
     profiles: Sequence[tuple[float, Profile]],
     trips: pl.DataFrame,
     readings: pl.DataFrame,
@@ -70,7 +70,7 @@ def spans(starts: Sequence[float], depart: Floats) -> list[tuple[int, Ints]]:
 
 
 def _inputs(
-    traffic: Traffic, profiles: Sequence[tuple[float, Profile]], routes: Routes, known: Floats
+    traffic: LiveTraffic, profiles: Sequence[tuple[float, Profile]], routes: Routes, known: Floats
 ) -> tuple[Inputs, Floats]:
     parts, shares = [], []
     for at, rows in spans([start for start, _ in profiles], routes.depart):

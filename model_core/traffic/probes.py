@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from model_core.arrays import flatten
-from model_core.records import READINGS, SLOT_S, Routes
-from model_core.roads.network import Network
-from model_core.roads.route_shape import shape_of
-from model_core.traffic.journal import entries_of
+from dseta.model_core.arrays import flatten
+from dseta.model_core.events.records import READINGS, SLOT_S, Routes
+from dseta.model_core.roads.network import Network
+from dseta.model_core.roads.route_shape import shape_of
+from dseta.model_core.traffic.journal import entries_of
 
 FASTEST_KMH = 200
 

@@ -5,13 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from model_core.arrays import Array, Floats, Ints
-from model_core.calendar import WEEK_SLOTS
-from model_core.kernels import kernel, positions
-from model_core.records import Routes
-from model_core.roads.network import Network
-from model_core.roads.route_shape import Shape
-from model_core.traffic.week import KNOTS
+from dseta.model_core.arrays import Array, Floats, Ints
+from dseta.model_core.arrays.kernels import kernel, positions
+from dseta.model_core.events.calendar import WEEK_SLOTS
+from dseta.model_core.events.records import Routes
+from dseta.model_core.roads.network import Network
+from dseta.model_core.roads.route_shape import Shape
+from dseta.model_core.traffic.week import KNOTS
 
 PER_LINK = ("feed", "correction", "delay_s", "ends_s", "usage")
 END_S = 10  # to pull out, and to stop, before any trip is seen

@@ -7,16 +7,16 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from model_core.arrays import Floats, Ints
-from model_core.calendar import WEEK_SLOTS, Calendar
-from model_core.kernels import kernel
-from model_core.records import SLOT_S, Routes
-from model_core.roads.network import Network, pace_of
-from model_core.roads.places import cells, places
-from model_core.roads.route_shape import TURNS, shape_of
-from model_core.traffic.profile import END_S, Profile
-from model_core.traffic.ridge import Term, solve
-from model_core.traffic.week import CURVES, KNOTS
+from dseta.model_core.arrays import Floats, Ints
+from dseta.model_core.arrays.kernels import kernel
+from dseta.model_core.events.calendar import WEEK_SLOTS, Calendar
+from dseta.model_core.events.records import SLOT_S, Routes
+from dseta.model_core.roads.network import Network, pace_of
+from dseta.model_core.roads.places import cells, places
+from dseta.model_core.roads.route_shape import TURNS, shape_of
+from dseta.model_core.traffic.profile import END_S, Profile
+from dseta.model_core.traffic.ridge import Term, solve
+from dseta.model_core.traffic.week import CURVES, KNOTS
 
 # Weights, in readings, of the belief that a link is like its class and that a knot is like its link.
 LINK_PRIOR, KNOT_PRIOR = 2.0, 12.0

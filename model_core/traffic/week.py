@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from model_core.arrays import Floats
-from model_core.calendar import DAY_SLOTS, HOLIDAY, WEEK_SLOTS
+from dseta.model_core.arrays import Floats
+from dseta.model_core.events.calendar import DAY_SLOTS, HOLIDAY, WEEK_SLOTS
 
 _KIND, _SLOT = np.divmod(np.arange(WEEK_SLOTS), DAY_SLOTS)
 _HOUR = (_SLOT + 0.5) * 24 / DAY_SLOTS

@@ -6,14 +6,14 @@ from itertools import groupby
 
 import polars as pl
 
-from model_core.calendar import HOUR_S, Calendar
-from model_core.records import QUERIES, Routes
-from model_core.roads.network import Network
-from model_core.traffic.live import Traffic
-from model_core.traffic.observation import beyond_any_jam, observe
-from model_core.traffic.profile import Profile
-from model_core.traffic.profile_fit import fit_feed, fit_trips
-from model_core.training.history import History, Segment, latest, trip_count
+from dseta.model_core.events.calendar import HOUR_S, Calendar
+from dseta.model_core.events.records import QUERIES, Routes
+from dseta.model_core.roads.network import Network
+from dseta.model_core.traffic.live import LiveTraffic
+from dseta.model_core.traffic.observation import beyond_any_jam, observe
+from dseta.model_core.traffic.profile import Profile
+from dseta.model_core.traffic.profile_fit import fit_feed, fit_trips
+from dseta.model_core.training.history import History, Segment, latest, trip_count
 
 FOLDS = 8
 FEED_DAYS = 28
@@ -55,7 +55,7 @@ def cross_fit(
         tick()
         profiles[left_out] = fit_profile(network, calendar, history, [s for s in segments if fold(s) != left_out])
 
-    traffic, judged = Traffic.empty(network, calendar), []
+    traffic, judged = LiveTraffic.empty(network, calendar), []
     for end, hour in groupby(segments, lambda segment: segment.end):
         tick()
         *late, current = parts = list(hour)

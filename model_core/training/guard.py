@@ -4,21 +4,21 @@ import numpy as np
 import polars as pl
 import torch
 
-from model_core.arrays import Floats
-from model_core.calendar import Calendar
-from model_core.models.base import Model
-from model_core.traffic.inputs import Inputs
-from model_core.traffic.profile import Profile
+from dseta.model_core.arrays import Floats
+from dseta.model_core.events.calendar import Calendar
+from dseta.model_core.models.base import Model
+from dseta.model_core.traffic.inputs import Inputs
+from dseta.model_core.traffic.profile import Profile
 
 MOST_MOVEMENT = 0.1  # of the weights' norm, in one hourly update
 TOLERANCE = 0.02  # of the error on held-out trips
 SURE = 2.0  # standard errors
 
 
-def errors_s(model: Model, exam: pl.DataFrame, calendar: Calendar) -> Floats:
+def errors_s(model: Model, holdout: pl.DataFrame, calendar: Calendar) -> Floats:
     with np.errstate(over="ignore"):
-        eta_s = np.exp(model.answer(Inputs.of(exam), calendar)[:, 0])
-    return np.asarray(abs(eta_s - exam["duration_s"].to_numpy()))
+        eta_s = np.exp(model.answer(Inputs.of(holdout), calendar)[:, 0])
+    return np.asarray(abs(eta_s - holdout["duration_s"].to_numpy()))
 
 
 def not_finite(model: torch.nn.Module, profile: Profile | None = None) -> str | None:
@@ -37,13 +37,13 @@ def moved_too_far(candidate: Model, last: Model) -> str | None:
     return f"it moved the weights by {movement:.2g} of their norm" if movement > MOST_MOVEMENT else None
 
 
-def clearly_worse(candidate: Model, last: Model, exam: pl.DataFrame, calendar: Calendar) -> str | None:
+def clearly_worse(candidate: Model, last: Model, holdout: pl.DataFrame, calendar: Calendar) -> str | None:
     """The norm says little beside a large embedding table, so the two are also tried on trips that neither has seen."""
-    if exam.is_empty():
+    if holdout.is_empty():
         return None
-    new, old = errors_s(candidate, exam, calendar), errors_s(last, exam, calendar)
+    new, old = errors_s(candidate, holdout, calendar), errors_s(last, holdout, calendar)
     # One wild answer makes the difference uncertain, and must not pass for that reason.
-    doubt = min(SURE * np.std(new - old) / np.sqrt(len(exam)), old.mean() / 2)
+    doubt = min(SURE * np.std(new - old) / np.sqrt(len(holdout)), old.mean() / 2)
     if new.mean() - old.mean() <= max(doubt, TOLERANCE * old.mean()):
         return None
-    return f"its error on {len(exam)} held-out trips is {new.mean():.1f} s, against {old.mean():.1f} s"
+    return f"its error on {len(holdout)} held-out trips is {new.mean():.1f} s, against {old.mean():.1f} s"

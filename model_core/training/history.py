@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
-from model_core.calendar import weekday
+from dseta.model_core.events.calendar import weekday
 
 # Training shuffles this many trips at a time.
 BUFFER_TRIPS = 30_000

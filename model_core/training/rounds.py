@@ -3,16 +3,16 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from model_core.messages import Verdict
-from model_core.models.base import LinkSum, Model
-from model_core.models.wide_deep import WideDeep
-from model_core.release import Release, version_of
-from model_core.settings import AUTO, LearningSettings
-from model_core.traffic.profile import Profile
-from model_core.training import guard, selection, stages
-from model_core.training.course import Course
-from model_core.training.cross_fit import cross_fit, fit_profile
-from model_core.training.history import trip_count
+from dseta.model_core.events.messages import Verdict
+from dseta.model_core.models.base import LinkSum, Model
+from dseta.model_core.models.wide_deep import WideDeep
+from dseta.model_core.releases.release import Release, version_of
+from dseta.model_core.settings import AUTO, LearningSettings
+from dseta.model_core.traffic.profile import Profile
+from dseta.model_core.training import guard, selection, stages
+from dseta.model_core.training.context import TrainingContext
+from dseta.model_core.training.cross_fit import cross_fit, fit_profile
+from dseta.model_core.training.history import trip_count
 
 Stage = Literal["initial", "hourly", "nightly"]
 
@@ -35,65 +35,65 @@ def outgrown(release: Release, trips: int, settings: LearningSettings) -> bool:
     return trips >= settings.min_trips and (unwanted or 2 * release.grown_on <= min(trips, 2 * GROWN_TRIPS))
 
 
-def run_round(stage: Stage, course: Course, live: Release) -> Outcome:
-    return {"initial": _initial, "hourly": _hourly, "nightly": _nightly}[stage](course, live)
+def run_round(stage: Stage, context: TrainingContext, live: Release) -> Outcome:
+    return {"initial": _initial, "hourly": _hourly, "nightly": _nightly}[stage](context, live)
 
 
-def _initial(course: Course, live: Release) -> Outcome:
-    judged = cross_fit(course.network, course.calendar, course.history, course.segments, course.tick)
-    course = replace(course, segments=[segment for segment in judged if not segment.quarantined])
-    trips = trip_count(course.segments)
+def _initial(context: TrainingContext, live: Release) -> Outcome:
+    judged = cross_fit(context.network, context.calendar, context.history, context.segments, context.tick)
+    context = replace(context, segments=[segment for segment in judged if not segment.quarantined])
+    trips = trip_count(context.segments)
     if not trips:
         return Outcome()
-    kinds = selection.kinds_to_try(course.settings.model, trips)
-    models = {kind: selection.first_model(course, kind) for kind in kinds}
-    choice = selection.choose(models, course.exam(selection.EXAM_TRIPS), course.calendar)
-    selection.revise(course, choice.model)
-    release = Release(version_of("initial", course.time), course.time, _profile(course), choice.model, trips)
+    kinds = selection.kinds_to_try(context.settings.model, trips)
+    models = {kind: selection.first_model(context, kind) for kind in kinds}
+    choice = selection.choose(models, context.holdout(selection.HOLDOUT_TRIPS), context.calendar)
+    selection.revise(context, choice.model)
+    release = Release(version_of("initial", context.time), context.time, _profile(context), choice.model, trips)
     return _judged("initial", release, trips, guard.not_finite(release.model, release.profile), choice.reason)
 
 
-def _hourly(course: Course, live: Release) -> Outcome:
-    model = stages.hourly(course, live.model)
+def _hourly(context: TrainingContext, live: Release) -> Outcome:
+    model = stages.hourly(context, live.model)
     if model is None:
         return Outcome()
-    fault = hourly_fault(course, model, live.model)
-    return _judged("hourly", live.hourly(course.time, model), len(stages.last_hour(course)), fault)
+    fault = hourly_fault(context, model, live.model)
+    return _judged("hourly", live.hourly(context.time, model), len(stages.last_hour(context)), fault)
 
 
-def _nightly(course: Course, live: Release) -> Outcome:
-    last, trips = live.base, trip_count(course.segments)
+def _nightly(context: TrainingContext, live: Release) -> Outcome:
+    last, trips = live.checkpoint, trip_count(context.segments)
     # A store that began with another's model has too little, in its first week, to better that one's profile.
-    young = len({segment.day for segment in course.segments}) < 7 and trips < last.profile.trips[0]
-    profile = last.profile if young else _profile(course)
-    model: Model = last.model if isinstance(last.model, LinkSum) or not trips else _tonight(course, last.model)
+    young = len({segment.day for segment in context.segments}) < 7 and trips < last.profile.trips[0]
+    profile = last.profile if young else _profile(context)
+    model: Model = last.model if isinstance(last.model, LinkSum) or not trips else _tonight(context, last.model)
     fault = guard.not_finite(model, profile) or (
-        None if model is last.model else nightly_fault(course, model, last.model)
+        None if model is last.model else nightly_fault(context, model, last.model)
     )
-    release = Release(version_of("nightly", course.time), course.time, profile, model, last.grown_on)
+    release = Release(version_of("nightly", context.time), context.time, profile, model, last.grown_on)
     return _judged("nightly", release, trips, fault)
 
 
-def _tonight(course: Course, last_night: Model) -> Model:
-    train = course.delegate if course.delegate and isinstance(last_night, WideDeep) else stages.nightly
-    return train(course, last_night)
+def _tonight(context: TrainingContext, last_night: Model) -> Model:
+    train = context.delegate if context.delegate and isinstance(last_night, WideDeep) else stages.nightly
+    return train(context, last_night)
 
 
-def hourly_fault(course: Course, model: Model, last: Model) -> str | None:
+def hourly_fault(context: TrainingContext, model: Model, last: Model) -> str | None:
     return (
         guard.not_finite(model.deep)
         or guard.moved_too_far(model, last)
-        or guard.clearly_worse(model, last, course.exam(2000), course.calendar)
+        or guard.clearly_worse(model, last, context.holdout(2000), context.calendar)
     )
 
 
-def nightly_fault(course: Course, model: Model, last: Model) -> str | None:
-    exam = course.exam(max(trip_count(stages.last_day(course)), 1000))
-    return guard.clearly_worse(model, last, exam, course.calendar)
+def nightly_fault(context: TrainingContext, model: Model, last: Model) -> str | None:
+    holdout = context.holdout(max(trip_count(stages.last_day(context)), 1000))
+    return guard.clearly_worse(model, last, holdout, context.calendar)
 
 
-def _profile(course: Course) -> Profile:
-    return fit_profile(course.network, course.calendar, course.history, course.segments)
+def _profile(context: TrainingContext) -> Profile:
+    return fit_profile(context.network, context.calendar, context.history, context.segments)
 
 
 def _judged(stage: Stage, release: Release, trips: int, fault: str | None, merit: str = "passed the guard") -> Outcome:

@@ -7,14 +7,14 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from model_core.arrays import Floats, Ints
-from model_core.calendar import DAY_SLOTS
-from model_core.models.dagrn import Dagrn
-from model_core.records import Routes
-from model_core.roads.route_shape import LENGTH_M, shape_of
-from model_core.traffic.inputs import Inputs
-from model_core.training.course import Course, held_out
-from model_core.training.descent import Lesson, Optimiser, interval_loss
+from dseta.model_core.arrays import Floats, Ints
+from dseta.model_core.events.calendar import DAY_SLOTS
+from dseta.model_core.events.records import Routes
+from dseta.model_core.models.dagrn import Dagrn
+from dseta.model_core.roads.route_shape import LENGTH_M, shape_of
+from dseta.model_core.traffic.inputs import Inputs
+from dseta.model_core.training.context import TrainingContext, held_out
+from dseta.model_core.training.optimizer import Optimizer, TrainingBatch, interval_loss
 
 BATCH_TRIPS = 32
 WEIGHT_DECAY = 0.1
@@ -22,33 +22,36 @@ CUT, CUTS = 0.3, 2  # a plateau cuts the learning rate by this factor, and train
 PEAK_HOURS = (7, 8, 17, 18)
 
 
-def strata_of(course: Course, routes: Routes, duration_s: Floats) -> Ints:
+def strata_of(context: TrainingContext, routes: Routes, duration_s: Floats) -> Ints:
     """§2.1.2: whether each trip left at a peak hour, is among the longest third, and is among the slowest tenth."""
-    day, slot = np.divmod(course.calendar.week_slots(routes.depart), DAY_SLOTS)
-    length_m = shape_of(routes, course.network).measures[:, LENGTH_M]
+    day, slot = np.divmod(context.calendar.week_slots(routes.depart), DAY_SLOTS)
+    length_m = shape_of(routes, context.network).measures[:, LENGTH_M]
     peak = (day < 5) & np.isin(slot * 24 // DAY_SLOTS, PEAK_HOURS)
     long, speed = length_m > np.quantile(length_m, 2 / 3), length_m / duration_s
     return np.asarray(4 * peak + 2 * long + (speed < np.quantile(speed, 0.1)))
 
 
 def train(
-    model: Dagrn, course: Course, trips: pl.DataFrame, stratify: Callable[[Course, Routes, Floats], Ints] = strata_of
+    model: Dagrn,
+    context: TrainingContext,
+    trips: pl.DataFrame,
+    stratify: Callable[[TrainingContext, Routes, Floats], Ints] = strata_of,
 ) -> Dagrn:
     """On those of `trips` that are not held out. The others say only when progress has stalled."""
     held = held_out(trips)
-    taught, exam, random = trips.filter(~held), trips.filter(held), course.random()
-    routes, asked = Routes.of(taught), Inputs.of(exam)
-    copies = expected_copies(stratify(course, routes, taught["duration_s"].to_numpy()))
+    taught, holdout, random = trips.filter(~held), trips.filter(held), context.random()
+    routes, asked = Routes.of(taught), Inputs.of(holdout)
+    copies = expected_copies(stratify(context, routes, taught["duration_s"].to_numpy()))
     model.labels.admit(routes.labels.ravel())
-    optimiser, errors, cuts = Optimiser(model, WEIGHT_DECAY), list[float](), 0
+    optimizer, errors, cuts = Optimizer(model, WEIGHT_DECAY), list[float](), 0
     for _ in range(model.recipe.most_epochs):
         batches = like_batches(draw(copies, random), np.diff(routes.offsets), random)
         model.train()
         # Slow trips are drawn more often, so they count for less each time, or every answer would be too long.
-        for lesson in course.batched(taught, batches, random, counting=1 / copies):
-            optimiser.step(_loss(model, lesson), model.recipe.learning_rate, CUT**cuts)
-        output = torch.from_numpy(model.eval().answer(asked, course.calendar))
-        errors.append(float(log_l1(output, exam["duration_s"].to_torch()).mean()))
+        for lesson in context.batched(taught, batches, random, counting=1 / copies):
+            optimizer.step(_loss(model, lesson), model.recipe.learning_rate, CUT**cuts)
+        output = torch.from_numpy(model.eval().answer(asked, context.calendar))
+        errors.append(float(log_l1(output, holdout["duration_s"].to_torch()).mean()))
         if len(errors) - 1 - np.argmin(errors) > model.recipe.patience:  # a plateau
             errors, cuts = [min(errors)], cuts + 1
         if cuts == CUTS:
@@ -81,7 +84,7 @@ def like_batches(rows: Ints, links: Ints, random: np.random.Generator) -> Iterat
     return (batches[at] for at in random.permutation(len(batches)))
 
 
-def _loss(model: Dagrn, lesson: Lesson) -> Tensor:
+def _loss(model: Dagrn, lesson: TrainingBatch) -> Tensor:
     output = model(lesson.links, lesson.routes)
     loss = log_l1(output, lesson.duration_s) + interval_loss(output, lesson.duration_s.log())
     return (lesson.weight * loss).sum()

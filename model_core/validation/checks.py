@@ -6,12 +6,12 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Flags, Floats, Ints
-from model_core.errors import InputError
-from model_core.validation.ids import as_ids, parse_ids, parse_lists, rows_with
-from model_core.validation.numbers import out_of_range, parse_numbers
-from model_core.validation.raw import LINE, MISSING, ROW, UNREADABLE, Broken, present
-from model_core.validation.times import parse_times
+from dseta.model_core.arrays import Flags, Floats, Ints
+from dseta.model_core.errors import InputError
+from dseta.model_core.validation.ids import as_ids, parse_ids, parse_lists, rows_with
+from dseta.model_core.validation.numbers import out_of_range, parse_numbers
+from dseta.model_core.validation.raw import LINE, MISSING, ROW, UNREADABLE, Broken, present
+from dseta.model_core.validation.times import parse_times
 
 NOT_IDS = "must hold only ids, each text or an integer"
 

@@ -10,15 +10,15 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from model_core.arrays import Array, Floats, Ints
-from model_core.errors import InputError
-from model_core.layout import KMH_PER, SECONDS_PER, STANDARD, LayoutSettings, TrafficField, TripField
-from model_core.records import NUMBERS, READINGS, SLOT_S, TRIPS, Events, Reject
-from model_core.roads.network import Network
-from model_core.validation.checks import Checks, require_columns
-from model_core.validation.numbers import MAX_DURATION_S, MAX_SPEED_KMH, out_of_range
-from model_core.validation.raw import JSON_MARK, RECORD_CHARS, TEXT, follow_paths
-from model_core.validation.routes import check_context, check_planned_route, check_route, inner_length_m, single
+from dseta.model_core.arrays import Array, Floats, Ints
+from dseta.model_core.errors import InputError
+from dseta.model_core.events.layout import KMH_PER, SECONDS_PER, STANDARD, LayoutSettings, TrafficField, TripField
+from dseta.model_core.events.records import NUMBERS, READINGS, SLOT_S, TRIPS, Events, Reject
+from dseta.model_core.roads.network import Network
+from dseta.model_core.validation.checks import Checks, require_columns
+from dseta.model_core.validation.numbers import MAX_DURATION_S, MAX_SPEED_KMH, out_of_range
+from dseta.model_core.validation.raw import JSON_MARK, RECORD_CHARS, TEXT, follow_paths
+from dseta.model_core.validation.routes import check_context, check_planned_route, check_route, inner_length_m, single
 
 TRIP_FIELDS: tuple[str, ...] = get_args(TripField)
 TRAFFIC_FIELDS: tuple[str, ...] = get_args(TrafficField)
@@ -87,7 +87,7 @@ class EventRules:
         }
         return _good_rows(pl.DataFrame(columns), checks)
 
-    def events(self, trips: Table | None, traffic: Table | None) -> Events:
+    def events(self, trips: RawTable | None, traffic: RawTable | None) -> Events:
         """Both tables, each sorted by when its rows became known."""
         rejects: list[Reject] = []
         timed_by = "arrive" if "arrive" in self.layout.trips else "duration_s"
@@ -101,7 +101,7 @@ class EventRules:
 
 
 @dataclass(frozen=True)
-class Table:
+class RawTable:
     """A raw table, in slices so that a large one is never in memory whole."""
 
     source: str
@@ -117,12 +117,13 @@ def events_of(
 ) -> Events:
     """The events of two tables in the public layout."""
     return EventRules(network, zone, traffic_lag_s).events(
-        None if trips is None else Table("trips", [trips]), None if traffic is None else Table("traffic", [traffic])
+        None if trips is None else RawTable("trips", [trips]),
+        None if traffic is None else RawTable("traffic", [traffic]),
     )
 
 
 def _checked(
-    table: Table | None,
+    table: RawTable | None,
     paths: Mapping[Any, str],
     required: Iterable[str],
     rejects: list[Reject],

@@ -5,8 +5,8 @@ import re
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Flags, Ints, exploded, offsets_of
-from model_core.validation.raw import (
+from dseta.model_core.arrays import Flags, Ints, exploded, offsets_of
+from dseta.model_core.validation.raw import (
     EXACT_BELOW,
     JSON_MARK,
     NOT_UTF8,

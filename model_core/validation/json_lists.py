@@ -6,9 +6,9 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Array, Ints, nest, offsets_of
-from model_core.kernels import kernel
-from model_core.validation.raw import JSON_ERRORS, column_of
+from dseta.model_core.arrays import Array, Ints, nest, offsets_of
+from dseta.model_core.arrays.kernels import kernel
+from dseta.model_core.validation.raw import JSON_ERRORS, column_of
 
 NULL = msgspec.Raw(b"null")
 

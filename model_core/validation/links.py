@@ -7,13 +7,13 @@ import polars as pl
 import pyarrow as pa
 import shapely
 
-from model_core.arrays import Array, Flags, Floats, Ints, flatten, nest
-from model_core.errors import InputError
-from model_core.roads.network import LINKS, Network
-from model_core.validation.checks import Checks, require_columns
-from model_core.validation.ids import rows_with
-from model_core.validation.raw import JSON_MARK, TEXT, is_text, present, trimmed
-from model_core.validation.routes import single
+from dseta.model_core.arrays import Array, Flags, Floats, Ints, flatten, nest
+from dseta.model_core.errors import InputError
+from dseta.model_core.roads.network import LINKS, Network
+from dseta.model_core.validation.checks import Checks, require_columns
+from dseta.model_core.validation.ids import rows_with
+from dseta.model_core.validation.raw import JSON_MARK, TEXT, is_text, present, trimmed
+from dseta.model_core.validation.routes import single
 
 REQUIRED = ("link_id", "from_node", "to_node", "length_m")
 MIN_LENGTH_M = 0.1  # maps do hold links of no length, and the models divide by it

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Floats
-from model_core.validation.raw import Broken, is_text, present, trimmed, with_reasons
+from dseta.model_core.arrays import Floats
+from dseta.model_core.validation.raw import Broken, is_text, present, trimmed, with_reasons
 
 NOT_A_NUMBER = "must be a number, written like 1234.5"
 MAX_DURATION_S = 86_400

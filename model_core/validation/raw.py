@@ -14,8 +14,8 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from model_core.arrays import Flags, Ints, offsets_of
-from model_core.roads.link_index import SEPARATOR
+from dseta.model_core.arrays import Flags, Ints, offsets_of
+from dseta.model_core.roads.link_index import SEPARATOR
 
 # Columns that a reader adds: where each row came from, and why it could not be read at all.
 LINE, ROW, UNREADABLE, TEXT = "#line", "#row", "#unreadable", "#text"

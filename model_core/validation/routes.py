@@ -3,11 +3,11 @@
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Floats, Ints
-from model_core.kernels import kernel
-from model_core.records import LABELS, NUMBERS
-from model_core.roads.network import Network
-from model_core.validation.checks import Checks
+from dseta.model_core.arrays import Floats, Ints
+from dseta.model_core.arrays.kernels import kernel
+from dseta.model_core.events.records import LABELS, NUMBERS
+from dseta.model_core.roads.network import Network
+from dseta.model_core.validation.checks import Checks
 
 MAX_ROUTE_LINKS = 20_000
 # Two maps give the same road slightly different lengths.

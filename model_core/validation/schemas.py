@@ -4,12 +4,12 @@ from typing import Any
 
 import msgspec
 
-from model_core.messages import Alert
-from model_core.records import LABELS, NUMBERS, Reject
-from model_core.validation.ids import MAX_ID_BYTES, MAX_SHARED_CHARS
-from model_core.validation.numbers import RANGES
-from model_core.validation.routes import MAX_ROUTE_LINKS
-from model_core.validation.times import EARLIEST, LATEST
+from dseta.model_core.events.messages import Alert
+from dseta.model_core.events.records import LABELS, NUMBERS, Reject
+from dseta.model_core.validation.ids import MAX_ID_BYTES, MAX_SHARED_CHARS
+from dseta.model_core.validation.numbers import RANGES
+from dseta.model_core.validation.routes import MAX_ROUTE_LINKS
+from dseta.model_core.validation.times import EARLIEST, LATEST
 
 Schema = dict[str, Any]
 

@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from model_core.arrays import Floats
-from model_core.errors import InputError
-from model_core.validation.raw import JSON_MARK, Broken, is_text, present
+from dseta.model_core.arrays import Floats
+from dseta.model_core.errors import InputError
+from dseta.model_core.validation.raw import JSON_MARK, Broken, is_text, present
 
 # No number is a time in this span both as seconds and as milliseconds.
 EARLIEST = datetime(1980, 1, 1, tzinfo=UTC).timestamp()

@@ -16,33 +16,33 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from model_core.calendar import DAY_S, HOUR_S, Calendar
-from model_core.calibration import Calibration
-from model_core.errors import InputError
-from model_core.messages import Alert, Update
-from model_core.records import SLOT_S, Events
-from model_core.release import UNTRAINED, Release
-from model_core.roads.network import Network
-from model_core.settings import LearningSettings
-from model_core.snapshot import Snapshot, encode_network
-from model_core.traffic.live import HINDSIGHT_S, MEMORY_S, Entries, Traffic
-from model_core.traffic.observation import observe
-from model_core.traffic.probes import readings_from
-from model_core.training.course import Course
-from model_core.training.history import worth_keeping
-from model_core.training.rounds import Outcome, Stage
-from replay_store.queues import Outbox
-from replay_store.shelves import Batch, numbered
-from replay_store.store import Letter, Store
-from streams.engine.hours import OpenHour
-from streams.engine.intake import STEP_S, Intake
-from streams.engine.jobs import Job
-from streams.engine.schedule import Schedule
-from streams.engine.state import State
-from streams.engine.stats import Stats
-from streams.engine.takeover import BEHIND, known_network
-from streams.engine.timeline import SCORES, Timeline
-from streams.trainer import delegate
+from dseta.model_core.accuracy.calibration import Calibration
+from dseta.model_core.errors import InputError
+from dseta.model_core.events.calendar import DAY_S, HOUR_S, Calendar
+from dseta.model_core.events.messages import Alert, Update
+from dseta.model_core.events.records import SLOT_S, Events
+from dseta.model_core.releases.release import UNTRAINED, Release
+from dseta.model_core.releases.snapshot import Snapshot, encode_network
+from dseta.model_core.roads.network import Network
+from dseta.model_core.settings import LearningSettings
+from dseta.model_core.traffic.live import HINDSIGHT_S, MEMORY_S, Entries, LiveTraffic
+from dseta.model_core.traffic.observation import observe
+from dseta.model_core.traffic.probes import readings_from
+from dseta.model_core.training.context import TrainingContext
+from dseta.model_core.training.history import worth_keeping
+from dseta.model_core.training.rounds import Outcome, Stage
+from dseta.replay_store.keyspaces import Transaction, numbered
+from dseta.replay_store.queues import Outbox
+from dseta.replay_store.store import OutboxMessage, Store
+from dseta.streams.engine.hours import OpenHour
+from dseta.streams.engine.intake import TICK_S, Intake
+from dseta.streams.engine.jobs import Job
+from dseta.streams.engine.schedule import Schedule
+from dseta.streams.engine.state import State
+from dseta.streams.engine.stats import Stats
+from dseta.streams.engine.takeover import BEHIND, known_network
+from dseta.streams.engine.timeline import SCORES, Timeline
+from dseta.streams.trainer import delegate
 
 
 class Engine:
@@ -70,7 +70,7 @@ class Engine:
             self._state.due = [("initial", self._state.now or 0)]  # all that the model knew of places has changed
         self._counted = self.stats.counts.copy()  # as the open hour began
 
-        self._traffic = Traffic.empty(self.network, self.calendar)
+        self._traffic = LiveTraffic.empty(self.network, self.calendar)
         for _, payload in store.slots.items():
             self._traffic = self.snapshot().with_slot(payload).traffic
         with self._batch() as batch:
@@ -113,11 +113,11 @@ class Engine:
         if state.now is None:
             if self._intake.earliest() > until:
                 return None
-            state.now = self._intake.earliest() - STEP_S
+            state.now = self._intake.earliest() - TICK_S
         while not (job := self._next_job(newest or until)):
             state.now = self._schedule.past_silence(state.now, min(until, self._intake.earliest()))
             hour = self.calendar.hour_after(state.now)
-            stop = min(hour, int(until // STEP_S) * STEP_S)
+            stop = min(hour, int(until // TICK_S) * TICK_S)
             if stop <= state.now:
                 return None
             if stop < min(hour, self._intake.earliest()):
@@ -168,7 +168,7 @@ class Engine:
     def learn_history(self, events: Events) -> None:
         """Take in the past, and train once at its end. A store that has reached that end is left as it is."""
         end = max((frame["time"][-1] for frame in (events.trips, events.readings) if len(frame)), default=None)
-        if end is None or (self.now or 0) >= end // STEP_S * STEP_S:
+        if end is None or (self.now or 0) >= end // TICK_S * TICK_S:
             return
         train_from = self._schedule.train_from
         self._schedule.train_from = max(train_from, self.calendar.hour_after(end - HOUR_S))
@@ -204,14 +204,14 @@ class Engine:
         with self._batch() as batch:
             self._alert(batch, kind, message)
 
-    def outbox(self) -> list[Letter]:
+    def outbox(self) -> list[OutboxMessage]:
         """Oldest first. They stay, across restarts too, until `delivered`."""
         return self._outbox.letters()
 
     def delivered(self, count: int) -> None:
         self._outbox.delivered(count)
 
-    def _step(self, batch: Batch, since: float, stop: float) -> Entries:
+    def _step(self, batch: Transaction, since: float, stop: float) -> Entries:
         """Make known what is due by `stop`."""
         trips, taken = self._intake.take(batch, stop, self._traffic)
         readings = self._hour.unseen(taken, since)
@@ -243,7 +243,7 @@ class Engine:
         probes = readings_from(unfed, self.network, self.settings.probe_vehicle_types)
         return pl.concat([probes, readings])
 
-    def _close_hour(self, batch: Batch, end: int) -> None:
+    def _close_hour(self, batch: Transaction, end: int) -> None:
         live = self._timeline.live
         trips, ratio = self._hour.close(batch, end, live.release.profile)
         if ratio is not None:
@@ -282,25 +282,25 @@ class Engine:
             self._take_over(self._served, state.now)
         if due := self._schedule.next_round(newest):
             stage, time = due
-            self._job = Job(stage, self.course(stage, time), self._timeline.live.release)
+            self._job = Job(stage, self.context(stage, time), self._timeline.live.release)
         return self._job
 
-    def course(self, stage: Stage, time: float) -> Course:
+    def context(self, stage: Stage, time: float) -> TrainingContext:
         """What a round at `time` has to learn from."""
         segments = [segment for segment in self.store.segments() if segment.end <= time]
         if stage != "initial" or self._timeline.live.release.grown_on:
             segments = worth_keeping(segments, self.calendar.day(time), self.settings.replay_days)
         sound = [segment for segment in segments if not segment.quarantined]
         elsewhere = partial(delegate, self.store) if self.settings.trainer else None
-        return Course(self.network, self.calendar, self.store, sound, time, self.settings, delegate=elsewhere)
+        return TrainingContext(self.network, self.calendar, self.store, sound, time, self.settings, delegate=elsewhere)
 
-    def _serve(self, batch: Batch, release: Release) -> None:
+    def _serve(self, batch: Transaction, release: Release) -> None:
         live = self._timeline.live
         # A model of its own has an interval of its own.
         calibration = live.calibration if release.grown_on == live.release.grown_on else Calibration()
         self._timeline.serve(batch, self.now or 0, release, calibration)
 
-    def _expire(self, batch: Batch, time: float) -> None:
+    def _expire(self, batch: Transaction, time: float) -> None:
         segments = self.store.segments()
         kept = set(worth_keeping(segments, self.calendar.day(time), self.settings.replay_days))
         self.store.expire(batch, [segment for segment in segments if segment not in kept])
@@ -314,23 +314,25 @@ class Engine:
         with self._batch() as batch:
             self._publish(batch, "base")
 
-    def _publish(self, batch: Batch, kind: Literal["base", "hourly", "slot"], entries: Entries | None = None) -> bytes:
+    def _publish(
+        self, batch: Transaction, kind: Literal["base", "hourly", "slot"], entries: Entries | None = None
+    ) -> bytes:
         snapshot = self.snapshot()
         if kind == "slot":
             payload = snapshot.slot_payload(entries or {})
         else:
-            payload = snapshot.base_payload() if kind == "base" else snapshot.release.encode()
+            payload = snapshot.checkpoint_payload() if kind == "base" else snapshot.release.encode()
         if not self._served:
             self._state.sequence += 1
             self._outbox.add(batch, Update(kind, self._state.sequence, snapshot.version, snapshot.clock, payload))
         return payload
 
-    def _alert(self, batch: Batch, kind: str, message: str) -> None:
+    def _alert(self, batch: Transaction, kind: str, message: str) -> None:
         self.stats.alerts[kind] += 1
         self._outbox.add(batch, Alert(self.now or 0, kind, message))
 
     @contextmanager
-    def _batch(self) -> Iterator[Batch]:
+    def _batch(self) -> Iterator[Transaction]:
         with self.store.batch() as batch:
             yield batch
             batch.put(self.store.state, "engine", msgspec.structs.asdict(self._state))

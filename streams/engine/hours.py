@@ -6,15 +6,15 @@ from itertools import chain
 
 import polars as pl
 
-from model_core.calendar import Calendar
-from model_core.records import SLOT_S
-from model_core.traffic.live import HINDSIGHT_S
-from model_core.traffic.observation import beyond_any_jam
-from model_core.traffic.profile import Profile
-from model_core.training.history import Segment, trip_count
-from replay_store.queues import Rows
-from replay_store.shelves import Batch
-from replay_store.store import Store
+from dseta.model_core.events.calendar import Calendar
+from dseta.model_core.events.records import SLOT_S
+from dseta.model_core.traffic.live import HINDSIGHT_S
+from dseta.model_core.traffic.observation import beyond_any_jam
+from dseta.model_core.traffic.profile import Profile
+from dseta.model_core.training.history import Segment, trip_count
+from dseta.replay_store.keyspaces import Transaction
+from dseta.replay_store.queues import Rows
+from dseta.replay_store.store import Store
 
 TRUSTED_PROFILE_TRIPS = 100  # speed limits alone can be too far out to judge an hour by
 
@@ -24,7 +24,7 @@ class OpenHour:
         self._store, self._calendar = store, calendar
         self._trips, self._readings = Rows(store.open_trips), Rows(store.open_readings)
 
-    def add(self, batch: Batch, trips: pl.DataFrame, readings: pl.DataFrame) -> None:
+    def add(self, batch: Transaction, trips: pl.DataFrame, readings: pl.DataFrame) -> None:
         self._trips.add(batch, trips)
         self._readings.add(batch, readings)
 
@@ -36,7 +36,7 @@ class OpenHour:
                 readings = readings.join(stored, on=["slot", "link"], how="anti", maintain_order="left")
         return readings
 
-    def close(self, batch: Batch, end: int, profile: Profile) -> tuple[pl.DataFrame | None, float | None]:
+    def close(self, batch: Transaction, end: int, profile: Profile) -> tuple[pl.DataFrame | None, float | None]:
         """Returns its trips, if any, and the ratio to the link-time sum if that has them quarantined."""
         frames, parts = self._trips.take(batch, math.inf), self._readings.take(batch, math.inf)
         if not frames and not parts:
@@ -57,7 +57,7 @@ class OpenHour:
         return trips, ratio
 
 
-def reverse_quarantine(store: Store, batch: Batch) -> bool:
+def reverse_quarantine(store: Store, batch: Transaction) -> bool:
     """A feed that was broken at first would keep all later hours in quarantine. So two trips in three outvote it."""
     segments = store.segments()
     if 3 * trip_count(segment for segment in segments if segment.quarantined) <= 2 * trip_count(segments):

@@ -6,15 +6,15 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Floats, exploded
-from model_core.records import READINGS, SLOT_S, TRIPS, Events
-from model_core.traffic.live import Traffic
-from replay_store.queues import Rows
-from replay_store.shelves import Batch
-from replay_store.store import Store
+from dseta.model_core.arrays import Floats, exploded
+from dseta.model_core.events.records import READINGS, SLOT_S, TRIPS, Events
+from dseta.model_core.traffic.live import LiveTraffic
+from dseta.replay_store.keyspaces import Transaction
+from dseta.replay_store.queues import Rows
+from dseta.replay_store.store import Store
 
 # Traffic is passed on within a minute, so that a feed that runs a little late loses little. Trips wait for the slot.
-STEP_S = 60
+TICK_S = 60
 
 
 class Intake:
@@ -26,7 +26,7 @@ class Intake:
     def earliest(self) -> float:
         return min(self._trips.earliest(), self._readings.earliest())
 
-    def add(self, batch: Batch, events: Events, now: float | None) -> None:
+    def add(self, batch: Transaction, events: Events, now: float | None) -> None:
         if len(events.trips):
             trips = events.trips.filter(events.trips["trip_id"].is_first_distinct())  # `unique` would copy every route
             ids = trips["trip_id"].sort()  # RocksDB finds and inserts keys much faster in order
@@ -43,10 +43,10 @@ class Intake:
             )
         if len(events.readings):
             readings = events.readings if events.readings["link"].min() else events.readings.filter(pl.col("link") > 0)
-            self._readings.add(batch, readings.with_columns(time=_stamps(readings, STEP_S, now)))
+            self._readings.add(batch, readings.with_columns(time=_stamps(readings, TICK_S, now)))
             self._counts.update(readings=len(readings), unknown_link_readings=len(events.readings) - len(readings))
 
-    def take(self, batch: Batch, until: float, traffic: Traffic) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def take(self, batch: Transaction, until: float, traffic: LiveTraffic) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The trips and the readings that are due. Of several readings of one link and slot, the first stands."""
         trips, parts = self._trips.take(batch, until), self._readings.take(batch, until)
         readings = _NO_READINGS

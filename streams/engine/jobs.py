@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import torch
 
-from model_core.memory import release_memory
-from model_core.messages import Verdict
-from model_core.release import Release, version_of
-from model_core.training.course import Course
-from model_core.training.rounds import Outcome, Stage, run_round
-from streams.trainer import SILENT_S
+from dseta.model_core.arrays.memory import release_memory
+from dseta.model_core.events.messages import Verdict
+from dseta.model_core.releases.release import Release, version_of
+from dseta.model_core.training.context import TrainingContext
+from dseta.model_core.training.rounds import Outcome, Stage, run_round
+from dseta.streams.trainer import SILENT_S
 
 log = logging.getLogger(__name__)
 
@@ -23,11 +23,11 @@ class _Stopped(Exception):
 class Job:
     """It reads only closed segments and trains only copies, so the engine and the workers go on meanwhile."""
 
-    def __init__(self, stage: Stage, course: Course, live: Release) -> None:
-        self.stage, self.time = stage, course.time
-        self._course, self._live = course, live
+    def __init__(self, stage: Stage, context: TrainingContext, live: Release) -> None:
+        self.stage, self.time = stage, context.time
+        self._context, self._live = context, live
         self._cancelled = False
-        self._allowed_s = course.settings.hourly_timeout_s if stage == "hourly" else SILENT_S
+        self._allowed_s = context.settings.hourly_timeout_s if stage == "hourly" else SILENT_S
         self._counted_from = time.monotonic()
 
     @property
@@ -36,9 +36,9 @@ class Job:
 
     def run(self) -> Outcome:
         """Never raises: a round that fails is a refusal, and the old model serves on."""
-        torch.set_num_threads(self._course.settings.threads)
+        torch.set_num_threads(self._context.settings.threads)
         try:
-            return run_round(self.stage, replace(self._course, tick=self._tick), self._live)
+            return run_round(self.stage, replace(self._context, tick=self._tick), self._live)
         except _Stopped as stop:
             return self.failure(str(stop))
         except Exception as error:

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Callable
 
-from model_core.calendar import DAY_S, HOUR_S, Calendar
-from model_core.models.base import LinkSum
-from model_core.release import UNTRAINED, Release
-from model_core.settings import LearningSettings
-from model_core.training.cross_fit import FEWEST_TRIPS
-from model_core.training.history import trip_count
-from model_core.training.rounds import GROWN_TRIPS, Stage, outgrown
-from replay_store.shelves import Batch
-from replay_store.store import Store
-from streams.engine.hours import reverse_quarantine
-from streams.engine.intake import STEP_S
-from streams.engine.state import State
+from dseta.model_core.events.calendar import DAY_S, HOUR_S, Calendar
+from dseta.model_core.models.base import LinkSum
+from dseta.model_core.releases.release import UNTRAINED, Release
+from dseta.model_core.settings import LearningSettings
+from dseta.model_core.training.cross_fit import FEWEST_TRIPS
+from dseta.model_core.training.history import trip_count
+from dseta.model_core.training.rounds import GROWN_TRIPS, Stage, outgrown
+from dseta.replay_store.keyspaces import Transaction
+from dseta.replay_store.store import Store
+from dseta.streams.engine.hours import reverse_quarantine
+from dseta.streams.engine.intake import TICK_S
+from dseta.streams.engine.state import State
 
 FEWEST_HOURS = 3  # for a first model: each hour is given its inputs by a profile of the others
 
@@ -24,7 +24,7 @@ class Schedule:
         self._state, self._store, self._calendar, self._settings = state, store, calendar, settings
         self.train_from = calendar.timestamp(settings.train_from) if settings.train_from else -math.inf
 
-    def plan(self, batch: Batch, end: int, live: Release, alert: Callable[[str, str], None]) -> bool:
+    def plan(self, batch: Transaction, end: int, live: Release, alert: Callable[[str, str], None]) -> bool:
         """Note the round that is due after the hour up to `end`. True for a night on which none will end the day."""
         state, day = self._state, self._calendar.day(end)
         night = day > (self._calendar.day(end - 1) if state.night is None else state.night)
@@ -47,7 +47,7 @@ class Schedule:
 
     def past_silence(self, now: float, until: float) -> float:
         """After a day without events every night has been learned, so the hours up to `until` need no closing."""
-        resume = int(until // STEP_S) * STEP_S - HOUR_S
+        resume = int(until // TICK_S) * TICK_S - HOUR_S
         if resume <= now or now - self._state.heard_at <= DAY_S + 2 * HOUR_S:
             return now
         self._state.night = self._calendar.day(resume)
@@ -69,6 +69,10 @@ class Schedule:
             return "initial"
         # Until there is a model, the profile is fitted again whenever the trips have doubled.
         doubled = not live.grown_on and max(2 * live.profile.trips[0], FEWEST_TRIPS) <= trips < GROWN_TRIPS
-        if segments and (night or doubled or live.version == UNTRAINED) and segments[-1].end > live.base.trained_at:
+        if (
+            segments
+            and (night or doubled or live.version == UNTRAINED)
+            and segments[-1].end > live.checkpoint.trained_at
+        ):
             return "nightly"
         return None if isinstance(live.model, LinkSum) else "hourly"

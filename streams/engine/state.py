@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from model_core.training.rounds import Stage
+from dseta.model_core.training.rounds import Stage
 
 
 class State(msgspec.Struct):

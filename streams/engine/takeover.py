@@ -1,9 +1,9 @@
 """A store that was lost or restored is behind the serving topic, and must fit what that topic serves."""
 
-from model_core.errors import InputError
-from model_core.roads.network import Network
-from model_core.snapshot import Snapshot, decode_network
-from replay_store.store import Store
+from dseta.model_core.errors import InputError
+from dseta.model_core.releases.snapshot import Snapshot, decode_network
+from dseta.model_core.roads.network import Network
+from dseta.replay_store.store import Store
 
 BEHIND = (
     "the store is behind the serving topic, so it was lost or restored; it is being rebuilt from the topics, and "

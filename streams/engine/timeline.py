@@ -7,22 +7,22 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from model_core.bundle import unpack
-from model_core.calendar import DAY_S
-from model_core.calibration import Calibration
-from model_core.errors import InputError
-from model_core.messages import Verdict
-from model_core.records import Routes, as_planned
-from model_core.release import UNTRAINED, Release
-from model_core.roads.network import Network
-from model_core.roads.route_shape import shape_of
-from model_core.traffic.inputs import Inputs, link_time_sum
-from model_core.traffic.live import HINDSIGHT_S, Traffic
-from model_core.traffic.observation import spans, within_hindsight
-from model_core.traffic.profile import Profile
-from model_core.training.rounds import Stage
-from replay_store.shelves import Batch
-from replay_store.store import Store
+from dseta.model_core.accuracy.calibration import Calibration
+from dseta.model_core.arrays.bundle import unpack
+from dseta.model_core.errors import InputError
+from dseta.model_core.events.calendar import DAY_S
+from dseta.model_core.events.messages import Verdict
+from dseta.model_core.events.records import Routes, as_planned
+from dseta.model_core.releases.release import UNTRAINED, Release
+from dseta.model_core.roads.network import Network
+from dseta.model_core.roads.route_shape import shape_of
+from dseta.model_core.traffic.inputs import Inputs, link_time_sum
+from dseta.model_core.traffic.live import HINDSIGHT_S, LiveTraffic
+from dseta.model_core.traffic.observation import spans, within_hindsight
+from dseta.model_core.traffic.profile import Profile
+from dseta.model_core.training.rounds import Stage
+from dseta.replay_store.keyspaces import Transaction
+from dseta.replay_store.store import Store
 
 KEEP_BASES_S = 7 * DAY_S  # for rolling back to
 KEEP_HOURLY_S = DAY_S
@@ -54,7 +54,7 @@ class Timeline:
             if p.release.profile is not last
         ]
 
-    def serve(self, batch: Batch, start: float, release: Release, calibration: Calibration) -> None:
+    def serve(self, batch: Transaction, start: float, release: Release, calibration: Calibration) -> None:
         if release is not self.live.release and release.version != UNTRAINED:
             batch.put(self._store.releases, release.version, release.encode())
         periods = [*(period for period in self._periods if period.start < start), Period(start, release, calibration)]
@@ -63,12 +63,12 @@ class Timeline:
         stored = [(period.start, period.release.version, astuple(period.calibration)) for period in self._periods]
         batch.put(self._store.state, "timeline", stored)
 
-    def adopt(self, batch: Batch, start: float, release: Release, calibration: Calibration) -> None:
+    def adopt(self, batch: Transaction, start: float, release: Release, calibration: Calibration) -> None:
         """Serve a release that was trained elsewhere. It may replace a base of its name, so no hourly version stays."""
         for name, verdict in self._store.verdicts.items():
             if verdict.stage == "hourly":
                 self._forget(batch, name)
-        base = Release.decode(release.base.encode(), self._network)
+        base = Release.decode(release.checkpoint.encode(), self._network)
         adopted = base.changed(release.encode()) if release.parent else base
         for each in {base, adopted}:
             if each.version != UNTRAINED:
@@ -88,9 +88,9 @@ class Timeline:
         base = unpack(payload)[0]["base"]
         return Release.decode(payload, self._network) if base == version else self.load(base).changed(payload)
 
-    def expire(self, batch: Batch, now: float) -> None:
+    def expire(self, batch: Transaction, now: float) -> None:
         """Forget old versions and their verdicts, but for any that a kept one needs."""
-        kept = {release.version for p in self._periods for release in (p.release, p.release.base)}
+        kept = {release.version for p in self._periods for release in (p.release, p.release.checkpoint)}
         for name, verdict in self._store.verdicts.items():
             if now - verdict.time <= (KEEP_HOURLY_S if verdict.stage == "hourly" else KEEP_BASES_S):
                 kept.add(name)
@@ -99,11 +99,11 @@ class Timeline:
         for name in set(self._store.verdicts.names()) - kept:
             self._forget(batch, name)
 
-    def _forget(self, batch: Batch, version: str) -> None:
+    def _forget(self, batch: Transaction, version: str) -> None:
         batch.delete(self._store.verdicts, version)
         batch.delete(self._store.releases, version)
 
-    def score(self, trips: pl.DataFrame, traffic: Traffic) -> pl.DataFrame:
+    def score(self, trips: pl.DataFrame, traffic: LiveTraffic) -> pl.DataFrame:
         """Arrived trips, with the answers that they would have been given; NaN for those that left too long ago."""
         depart = trips["depart"].to_numpy()
         answers = np.full((len(trips), 4), np.nan, np.float32)

@@ -11,8 +11,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from model_core.errors import InputError
-from model_core.validation.raw import LINE, RECORD_CHARS, TEXT, UNREADABLE, column_name
+from dseta.model_core.errors import InputError
+from dseta.model_core.validation.raw import LINE, RECORD_CHARS, TEXT, UNREADABLE, column_name
 
 SEPARATORS = ",;\t|"
 NO_VALUE = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "\\N"]

@@ -9,14 +9,14 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Floats, exploded
-from model_core.layout import SECONDS_PER, LayoutSettings
-from model_core.records import SLOT_S
-from model_core.validation.checks import Checks, require_columns
-from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
-from model_core.validation.raw import TEXT, UNREADABLE, column_name, follow_paths
-from streams.files.tables import read_slices
-from streams.messages.decoding import Kind
+from dseta.model_core.arrays import Floats, exploded
+from dseta.model_core.events.layout import SECONDS_PER, LayoutSettings
+from dseta.model_core.events.records import SLOT_S
+from dseta.model_core.validation.checks import Checks, require_columns
+from dseta.model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
+from dseta.model_core.validation.raw import TEXT, UNREADABLE, column_name, follow_paths
+from dseta.streams.files.tables import read_slices
+from dseta.streams.messages.decoding import Kind
 
 MAX_MESSAGE_BYTES = 900_000  # brokers and clients refuse messages over about 1 MB by default
 

@@ -8,13 +8,13 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from model_core.layout import STANDARD, LayoutSettings
-from model_core.records import Events
-from model_core.roads.network import LINKS, Network
-from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS, EventRules, Table
-from model_core.validation.links import network_of_slices
-from model_core.validation.raw import column_name
-from streams.files.tables import read_slices
+from dseta.model_core.events.layout import STANDARD, LayoutSettings
+from dseta.model_core.events.records import Events
+from dseta.model_core.roads.network import LINKS, Network
+from dseta.model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS, EventRules, RawTable
+from dseta.model_core.validation.links import network_of_slices
+from dseta.model_core.validation.raw import column_name
+from dseta.streams.files.tables import read_slices
 
 
 def read_network(path: Path) -> Network:
@@ -40,9 +40,9 @@ def read_events(
     )
 
 
-def _table(path: Path | None, fields: Collection[str], paths: Mapping[Any, str], rows: float) -> Table | None:
+def _table(path: Path | None, fields: Collection[str], paths: Mapping[Any, str], rows: float) -> RawTable | None:
     expected = [*fields, *(column_name(name) for dotted in paths.values() for name in (dotted, dotted.split(".")[0]))]
-    return None if path is None else Table(str(path), _head(read_slices(path, expected), rows))
+    return None if path is None else RawTable(str(path), _head(read_slices(path, expected), rows))
 
 
 def _head(slices: Iterator[pl.DataFrame], rows: float) -> Iterator[pl.DataFrame]:

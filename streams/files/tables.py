@@ -20,8 +20,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from model_core.errors import InputError
-from model_core.validation.raw import (
+from dseta.model_core.errors import InputError
+from dseta.model_core.validation.raw import (
     JSON_ERRORS,
     LINE,
     RECORD_CHARS,
@@ -34,7 +34,7 @@ from model_core.validation.raw import (
     json_fault,
     strict_json,
 )
-from streams.files.delimited import read_csv
+from dseta.streams.files.delimited import read_csv
 
 PEEK_BYTES = 4096
 SLICE_ROWS = 50_000

@@ -9,14 +9,14 @@ from zoneinfo import ZoneInfo
 import msgspec
 import polars as pl
 
-from model_core.errors import InputError
-from model_core.matching.fixes import FIELDS, NO_ZONE, REQUIRED, check_fixes
-from model_core.matching.matcher import CARRIED, Matcher
-from model_core.records import Reject
-from model_core.validation.checks import Checks, require_columns
-from model_core.validation.events import record_text
-from model_core.validation.raw import LINE, ROW, UNREADABLE, is_text, parse_json, trimmed
-from streams.files.tables import read_slices
+from dseta.model_core.errors import InputError
+from dseta.model_core.events.records import Reject
+from dseta.model_core.matching.matcher import CARRIED, Matcher
+from dseta.model_core.validation.checks import Checks, require_columns
+from dseta.model_core.validation.events import record_text
+from dseta.model_core.validation.fixes import FIELDS, NO_ZONE, REQUIRED, check_fixes
+from dseta.model_core.validation.raw import LINE, ROW, UNREADABLE, is_text, parse_json, trimmed
+from dseta.streams.files.tables import read_slices
 
 # The names of Porto's taxi data, and others that mean the same.
 ALIASES = {"timestamp": "time", "taxi_id": "driver_id", "longitude": "lon", "lng": "lon", "latitude": "lat"}

@@ -8,11 +8,11 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 
-from model_core.matching.fixes import FIELDS, check_fixes
-from model_core.validation.ids import MAX_SHARED_CHARS, parse_ids
-from model_core.validation.raw import column_of
-from streams.gps.files import ARRAYS, NO_POINTS, UNEVEN
-from streams.messages.decoding import Decoded, RecordFormat, Records, checked
+from dseta.model_core.validation.fixes import FIELDS, check_fixes
+from dseta.model_core.validation.ids import MAX_SHARED_CHARS, parse_ids
+from dseta.model_core.validation.raw import column_of
+from dseta.streams.gps.files import ARRAYS, NO_POINTS, UNEVEN
+from dseta.streams.messages.decoding import Decoded, RecordFormat, Records, checked
 
 LONG_LABEL = f"must be an id of at most {MAX_SHARED_CHARS} characters"
 

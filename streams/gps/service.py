@@ -14,19 +14,19 @@ import numpy as np
 import polars as pl
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 
-from model_core.matching.matcher import CARRIED, Matcher
-from model_core.records import Reject
-from serving.kafka import TIMEOUT_S, BrokerError, Cluster, watermarks
-from streams.gps.files import ARRAYS
-from streams.gps.messages import decode_fixes
-from streams.gps.traces import FIX_BYTES, OpenTraces, Piece, Trace
-from streams.kafka.producing import Sender
-from streams.kafka.topic_reader import _DENIED
-from streams.messages.agents import Agents
-from streams.messages.avro import Registry
-from streams.messages.batches import Batch, Receipt
-from streams.messages.decoding import Decoded, reject_of
-from streams.threads import Serial
+from dseta.model_core.events.records import Reject
+from dseta.model_core.matching.matcher import CARRIED, Matcher
+from dseta.serving.kafka import TIMEOUT_S, BrokerError, Cluster, watermarks
+from dseta.streams.gps.files import ARRAYS
+from dseta.streams.gps.messages import decode_fixes
+from dseta.streams.gps.traces import FIX_BYTES, OpenTraces, Piece, Trace
+from dseta.streams.kafka.producing import Sender
+from dseta.streams.kafka.topic_reader import _DENIED
+from dseta.streams.messages.agents import Agents
+from dseta.streams.messages.avro import Registry
+from dseta.streams.messages.batches import MessageBatch, Receipt
+from dseta.streams.messages.decoding import Decoded, reject_of
+from dseta.streams.threads import Serial
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class _Member:
         )
         self._consumer.subscribe([self._topic], on_assign=self._assign, on_revoke=self._revoke, on_lost=self._revoke)
 
-    def read(self) -> Batch | None:
+    def read(self) -> MessageBatch | None:
         self._messages, size, deadline = [], 0, time.monotonic() + BATCH_S
         # One at a time: `consume` may return messages of a partition that was taken away during the call.
         while (
@@ -90,9 +90,9 @@ class _Member:
             return None
         partitions, offsets = np.array([(message.partition(), message.offset()) for message in self._messages]).T
         values = self._registry.as_json(list(map(Message.value, self._messages)))
-        return Batch("trips", self._topic, values, partitions, offsets)
+        return MessageBatch("trips", self._topic, values, partitions, offsets)
 
-    def take(self, batch: Batch) -> Receipt:
+    def take(self, batch: MessageBatch) -> Receipt:
         """Add the messages that were just read to their traces."""
         decoded, ends = decode_fixes(batch.values, self._zone)
         pieces, wall = _pieces(decoded), time.time()

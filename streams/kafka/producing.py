@@ -2,8 +2,8 @@
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
-from serving.kafka import TIMEOUT_S, BrokerError, Cluster
-from serving.settings import TopicName
+from dseta.serving.kafka import TIMEOUT_S, BrokerError, Cluster
+from dseta.serving.settings import TopicName
 
 
 class Sender:

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 from confluent_kafka import KafkaError, Message, TopicPartition
 
-from serving.kafka import BrokerError, Cluster
-from streams.messages.avro import Registry, RegistryError
-from streams.messages.batches import Batch, partition_name
-from streams.messages.decoding import Kind
+from dseta.serving.kafka import BrokerError, Cluster
+from dseta.streams.messages.avro import Registry, RegistryError
+from dseta.streams.messages.batches import MessageBatch, partition_name
+from dseta.streams.messages.decoding import Kind
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class TopicReader:
         self.lost: list[int] = []  # partitions that no longer have the offset that was to be read next
         self.fault: str | None = None  # why what has been fetched cannot be read yet
         self._registry = Registry(cluster.settings.schema_registry)
-        self._fetched: Batch | None = None
+        self._fetched: MessageBatch | None = None
         self._retry_at = 0.0
         self._paused: set[int] = set()
         self._numbers: dict[str, int] = {}
@@ -49,7 +49,7 @@ class TopicReader:
         self._consumer.incremental_assign([TopicPartition(self.topic, number, offset)])
         self._numbers[name] = number
 
-    def read(self, ahead: Collection[str]) -> Batch | None:
+    def read(self, ahead: Collection[str]) -> MessageBatch | None:
         """What has been fetched, except from the partitions that are `ahead`. It waits for its Avro schemas."""
         self._fetched = self._fetched or self._fetch(ahead)
         if self._fetched is None or time.monotonic() < self._retry_at:
@@ -63,7 +63,7 @@ class TopicReader:
         self._fetched = self.fault = None
         return batch
 
-    def _fetch(self, ahead: Collection[str]) -> Batch | None:
+    def _fetch(self, ahead: Collection[str]) -> MessageBatch | None:
         waiting = {number for name, number in self._numbers.items() if name in ahead}
         if len(waiting) == len(self._numbers):
             return None  # a pause would throw away what has been fetched
@@ -77,7 +77,7 @@ class TopicReader:
             return None
         partitions = np.fromiter(map(Message.partition, messages), np.int64, len(messages))
         offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))
-        return Batch(self.kind, self.topic, list(map(Message.value, messages)), partitions, offsets)
+        return MessageBatch(self.kind, self.topic, list(map(Message.value, messages)), partitions, offsets)
 
     def positions(self) -> dict[str, int]:
         """Where each partition stands, past the markers of transactions too; negative before its first message.

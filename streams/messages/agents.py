@@ -12,10 +12,10 @@ from typing import Any
 
 import faust
 
-from streams.messages.batches import Batch, Receipt
-from streams.messages.decoding import Kind
+from dseta.streams.messages.batches import MessageBatch, Receipt
+from dseta.streams.messages.decoding import Kind
 
-Store = Callable[[Batch], Awaitable[Receipt]]
+Store = Callable[[MessageBatch], Awaitable[Receipt]]
 
 
 class Agents:
@@ -32,7 +32,7 @@ class Agents:
             self._app.agent(channel, name=kind)(self._consume)
         self._errors: asyncio.Queue[Exception] = asyncio.Queue()
 
-    async def _consume(self, stream: AsyncIterable[tuple[Batch, asyncio.Future[Receipt]]]) -> None:
+    async def _consume(self, stream: AsyncIterable[tuple[MessageBatch, asyncio.Future[Receipt]]]) -> None:
         async for batch, receipt in stream:
             try:
                 receipt.set_result(await self._store(batch))
@@ -44,7 +44,7 @@ class Agents:
         """Raises the first error of an agent."""
         raise await self._errors.get()
 
-    async def submit(self, batch: Batch) -> Receipt:
+    async def submit(self, batch: MessageBatch) -> Receipt:
         """Returns once the batch is durable."""
         receipt: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
         await self._channels[batch.kind].put((batch, receipt))

@@ -11,9 +11,9 @@ from urllib.request import Request, urlopen
 
 import msgspec
 
-from model_core.errors import DsetaError
-from serving.settings import RegistrySettings
-from streams.messages.decoding import REGISTRY_HEADER_BYTES, Undecodable
+from dseta.model_core.errors import DsetaError
+from dseta.serving.settings import RegistrySettings
+from dseta.streams.messages.decoding import REGISTRY_HEADER_BYTES, Undecodable
 
 TIMEOUT_S = 5
 SCHEMA_NOT_FOUND = 40403  # any other 404 may come of a wrong address

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Ints
-from model_core.records import Events, Reject
-from streams.clock import Clock, reject_stray
-from streams.messages.decoding import Decoder, Kind, reject_of
+from dseta.model_core.arrays import Ints
+from dseta.model_core.events.records import Events, Reject
+from dseta.streams.messages.decoding import Decoder, Kind, reject_of
+from dseta.streams.watermark import Clock, reject_stray
 
 
 def partition_name(source: str, number: int) -> str:
@@ -16,7 +16,7 @@ def partition_name(source: str, number: int) -> str:
 
 
 @dataclass(frozen=True)
-class Batch:
+class MessageBatch:
     """Messages of one topic with the partition and offset of each, or the body of one request."""
 
     kind: Kind

@@ -13,16 +13,24 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Ints
-from model_core.errors import InputError
-from model_core.layout import STANDARD, LayoutSettings
-from model_core.records import Reject
-from model_core.roads.network import Network
-from model_core.validation.checks import Checks
-from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS, EventRules
-from model_core.validation.ids import MAX_SHARED_CHARS
-from model_core.validation.json_lists import NULL, column_of_json, count_items
-from model_core.validation.raw import JSON_ERRORS, RECORD_CHARS, column_of, joined, json_fault, strict_json, value_at
+from dseta.model_core.arrays import Ints
+from dseta.model_core.errors import InputError
+from dseta.model_core.events.layout import STANDARD, LayoutSettings
+from dseta.model_core.events.records import Reject
+from dseta.model_core.roads.network import Network
+from dseta.model_core.validation.checks import Checks
+from dseta.model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS, EventRules
+from dseta.model_core.validation.ids import MAX_SHARED_CHARS
+from dseta.model_core.validation.json_lists import NULL, column_of_json, count_items
+from dseta.model_core.validation.raw import (
+    JSON_ERRORS,
+    RECORD_CHARS,
+    column_of,
+    joined,
+    json_fault,
+    strict_json,
+    value_at,
+)
 
 Kind = Literal["trips", "traffic"]
 

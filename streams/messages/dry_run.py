@@ -12,13 +12,13 @@ import numpy as np
 import polars as pl
 from confluent_kafka import KafkaException, TopicPartition
 
-from model_core.arrays import Ints, flatten
-from model_core.records import SLOT_S, Events, Reject
-from model_core.roads.network import Network
-from serving.kafka import TIMEOUT_S, BrokerError, Cluster, watermarks
-from streams.messages.avro import Registry
-from streams.messages.batches import Batch
-from streams.messages.decoding import Decoder, Kind
+from dseta.model_core.arrays import Ints, flatten
+from dseta.model_core.events.records import SLOT_S, Events, Reject
+from dseta.model_core.roads.network import Network
+from dseta.serving.kafka import TIMEOUT_S, BrokerError, Cluster, watermarks
+from dseta.streams.messages.avro import Registry
+from dseta.streams.messages.batches import MessageBatch
+from dseta.streams.messages.decoding import Decoder, Kind
 
 MAX_SAMPLE_BYTES = 2**25  # of a topic; one message may hold a whole slot
 SHOWN_CHARS = 200
@@ -41,7 +41,7 @@ def sample_topics(cluster: Cluster, decoder: Decoder, messages: int) -> Events:
     return Events(**tables, rejects=rejects)
 
 
-def _last_messages(cluster: Cluster, kind: Kind, count: int) -> Batch:
+def _last_messages(cluster: Cluster, kind: Kind, count: int) -> MessageBatch:
     topic, found, size = cluster.topic(kind), [], 0
     with closing(cluster.consumer(cluster.learner_group, enable_partition_eof=True)) as consumer:
         known = consumer.list_topics(timeout=TIMEOUT_S).topics.get(topic)
@@ -65,7 +65,7 @@ def _last_messages(cluster: Cluster, kind: Kind, count: int) -> Batch:
                 size += len(message)
     partitions, offsets = np.array([at[:2] for at in found], np.int64).reshape(-1, 2).T
     values = Registry(cluster.settings.schema_registry).as_json([value for *_, value in found])
-    return Batch(kind, topic, values, partitions, offsets)
+    return MessageBatch(kind, topic, values, partitions, offsets)
 
 
 def is_sound(events: Events) -> bool:

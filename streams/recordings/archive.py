@@ -14,11 +14,11 @@ from zoneinfo import ZoneInfo
 import msgspec
 import polars as pl
 
-from model_core.bundle import unpack
-from model_core.errors import FormatError, InputError
-from model_core.layout import LayoutSettings
-from streams.files.feeds import Feed
-from streams.messages.decoding import Kind
+from dseta.model_core.arrays.bundle import unpack
+from dseta.model_core.errors import FormatError, InputError
+from dseta.model_core.events.layout import LayoutSettings
+from dseta.streams.files.feeds import Feed
+from dseta.streams.messages.decoding import Kind
 
 FORMAT = 1
 KINDS: tuple[Kind, ...] = get_args(Kind)

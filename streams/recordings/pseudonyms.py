@@ -12,18 +12,18 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from model_core.arrays import Ints
-from model_core.errors import InputError
-from model_core.models.layers import Vocabulary
-from model_core.models.weights import clone
-from model_core.records import LABELS, label_key
-from model_core.snapshot import Snapshot
-from model_core.traffic.live import HINDSIGHT_S, Traffic
-from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
-from model_core.validation.raw import JSON_ERRORS, value_at
-from streams.messages.decoding import Kind, split_records
-from streams.recordings.archive import KINDS, slices
-from streams.recordings.recording import Recording
+from dseta.model_core.arrays import Ints
+from dseta.model_core.errors import InputError
+from dseta.model_core.events.records import LABELS, label_key
+from dseta.model_core.models.layers import Vocabulary
+from dseta.model_core.models.weights import clone
+from dseta.model_core.releases.snapshot import Snapshot
+from dseta.model_core.traffic.live import HINDSIGHT_S, LiveTraffic
+from dseta.model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
+from dseta.model_core.validation.raw import JSON_ERRORS, value_at
+from dseta.streams.messages.decoding import Kind, split_records
+from dseta.streams.recordings.archive import KINDS, slices
+from dseta.streams.recordings.recording import Recording
 
 _RENAMED = {"driver_id": "driver", "trip_id": "trip"}  # a trip's id is often made from its driver's
 _NUMBERS_OR_TIME = re.compile(r"[-\d\s.,\[\]]*|\d{4}-\d\d-\d\d[T ][-+\d.:Z]*")
@@ -130,16 +130,16 @@ def _rekeyed(served: Snapshot, keys: Mapping[int, int]) -> Snapshot:
         return new, old
 
     drivers, rows = renamed(profile.drivers)
-    model, profile = clone(release.base.model), replace(profile, drivers=drivers, habits=profile.habits[rows])
+    model, profile = clone(release.checkpoint.model), replace(profile, drivers=drivers, habits=profile.habits[rows])
     for module in model.modules():
         if isinstance(module, Vocabulary):
             module.keys, rows = renamed(module.keys)
             module.weight.data = module.weight.data[rows]
-    rekeyed = replace(release.base, model=model, profile=profile)
+    rekeyed = replace(release.checkpoint, model=model, profile=profile)
     if release.parent:
         rekeyed = rekeyed.changed(release.encode())
     # How each driver has fared in the last hours is keyed in the same way.
     live = {**served.traffic.entries(served.clock - HINDSIGHT_S)}
     del live["drivers"]
-    traffic = Traffic.empty(served.network, served.traffic.calendar).extended(live, served.clock - HINDSIGHT_S)
+    traffic = LiveTraffic.empty(served.network, served.traffic.calendar).extended(live, served.clock - HINDSIGHT_S)
     return replace(served, release=rekeyed, traffic=traffic)

@@ -15,28 +15,28 @@ import polars as pl
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
 from scipy.ndimage import median_filter
 
-from model_core.calibration import Calibration
-from model_core.errors import InputError
-from model_core.layout import LayoutSettings
-from model_core.messages import Update
-from model_core.records import Events
-from model_core.release import Release
-from model_core.roads.network import Network
-from model_core.settings import LearningSettings
-from model_core.snapshot import Snapshot
-from model_core.traffic.live import Traffic
-from replay_store.store import Store
-from serving.follower import Follower
-from serving.kafka import TIMEOUT_S, BrokerError, Cluster
-from serving.topic import newest_manifest, open_reader
-from streams.clock import STEP_S, WITNESSES
-from streams.engine import Engine
-from streams.files.feeds import Feed
-from streams.kafka.survey import Extent, Surveyor
-from streams.messages.avro import Registry
-from streams.messages.decoding import Decoder, Kind
-from streams.recordings.archive import KINDS, MESSAGES, slices
-from streams.recordings.recording import Recording
+from dseta.model_core.accuracy.calibration import Calibration
+from dseta.model_core.errors import InputError
+from dseta.model_core.events.layout import LayoutSettings
+from dseta.model_core.events.messages import Update
+from dseta.model_core.events.records import Events
+from dseta.model_core.releases.release import Release
+from dseta.model_core.releases.snapshot import Snapshot
+from dseta.model_core.roads.network import Network
+from dseta.model_core.settings import LearningSettings
+from dseta.model_core.traffic.live import LiveTraffic
+from dseta.replay_store.store import Store
+from dseta.serving.follower import Follower
+from dseta.serving.kafka import TIMEOUT_S, BrokerError, Cluster
+from dseta.serving.topic import newest_manifest, open_reader
+from dseta.streams.engine import Engine
+from dseta.streams.files.feeds import Feed
+from dseta.streams.kafka.survey import Extent, Surveyor
+from dseta.streams.messages.avro import Registry
+from dseta.streams.messages.decoding import Decoder, Kind
+from dseta.streams.recordings.archive import KINDS, MESSAGES, slices
+from dseta.streams.recordings.recording import Recording
+from dseta.streams.watermark import MAX_STEP_S, WITNESSES
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ def served_at(updates: list[Update], start: float) -> Snapshot:
 
 
 def untrained(like: Snapshot, start: float) -> Snapshot:
-    traffic = Traffic.empty(like.network, like.traffic.calendar)
+    traffic = LiveTraffic.empty(like.network, like.traffic.calendar)
     return Snapshot(Release.untrained(like.network), traffic, Calibration(), start)
 
 
@@ -90,9 +90,9 @@ def learned_by(network: Network, zone: ZoneInfo, events: Events, start: float, s
     """What a learner would serve at `start` if it were given the events up to then."""
     known = pl.col("time") <= start
     with TemporaryDirectory(prefix="dseta-") as folder, Store(Path(folder), durable=False) as store:
-        last_hour = datetime.fromtimestamp(start - STEP_S + 1, zone)
+        last_hour = datetime.fromtimestamp(start - MAX_STEP_S + 1, zone)
         engine = Engine(network, zone, store, settings.model_copy(update={"train_from": last_hour}))
-        for until, part in Events(events.trips.filter(known), events.readings.filter(known)).spans(6 * STEP_S):
+        for until, part in Events(events.trips.filter(known), events.readings.filter(known)).spans(6 * MAX_STEP_S):
             engine.ingest(part)
             engine.run_until(min(until, start))
             engine.delivered(len(engine.outbox()))
@@ -145,7 +145,7 @@ def _in_order(parts: list[pl.DataFrame]) -> pl.DataFrame:
 
 def _read(consumer: Consumer, registry: Registry, topic: str, extent: Extent, start: float) -> Iterator[pl.DataFrame]:
     """No message is sent before its event, so those that are stamped before `start` need not be read."""
-    stamped = TopicPartition(topic, extent.number, int(1000 * (start - STEP_S)))
+    stamped = TopicPartition(topic, extent.number, int(1000 * (start - MAX_STEP_S)))
     (first,) = consumer.offsets_for_times([stamped], TIMEOUT_S)
     consumer.assign([first])
     at_end, deadline = first.offset < 0, time.monotonic() + TIMEOUT_S
@@ -196,7 +196,7 @@ def _believed(messages: pl.DataFrame) -> pl.DataFrame:
     usual, dated = events.copy(), ~np.isnan(events)
     # Mirrored at both ends, so that a stray first or last message is outvoted too.
     usual[dated] = median_filter(events[dated], 2 * WITNESSES - 1, mode="mirror")
-    return messages.with_columns(event=pl.when(pl.Series(events <= usual + STEP_S)).then("event"))
+    return messages.with_columns(event=pl.when(pl.Series(events <= usual + MAX_STEP_S)).then("event"))
 
 
 def _timed(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -207,7 +207,7 @@ def _timed(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     reached, was_live = 0.0, True
     for messages in batches:
         latest = pl.col("event").cum_max().clip(lower_bound=reached)
-        live = _like_neighbours(pl.col("timestamp") - latest < STEP_S).fill_null(was_live)
+        live = _like_neighbours(pl.col("timestamp") - latest < MAX_STEP_S).fill_null(was_live)
         received = pl.when(live).then("timestamp").otherwise(_like_neighbours(latest)).fill_null(reached)
         timed = messages.with_columns(time=received.clip(lower_bound=reached).cum_max(), live=live)
         reached, was_live = timed.select("time", "live").row(-1)

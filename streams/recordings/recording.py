@@ -8,13 +8,13 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from model_core.layout import LayoutSettings
-from model_core.messages import Update
-from model_core.records import READINGS, TRIPS, Events, Reject
-from model_core.snapshot import Snapshot
-from streams.clock import ERA_S, JUMP_S, STEP_S, reject_stray
-from streams.messages.decoding import Decoder, Kind, reject_of
-from streams.recordings.archive import FORMAT, KINDS, Archive, Header, slices
+from dseta.model_core.events.layout import LayoutSettings
+from dseta.model_core.events.messages import Update
+from dseta.model_core.events.records import READINGS, TRIPS, Events, Reject
+from dseta.model_core.releases.snapshot import Snapshot
+from dseta.streams.messages.decoding import Decoder, Kind, reject_of
+from dseta.streams.recordings.archive import FORMAT, KINDS, Archive, Header, slices
+from dseta.streams.watermark import ERA_S, JUMP_S, MAX_STEP_S, reject_stray
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class Recording:
 
     def save(self, path: Path) -> None:
         header = Header(FORMAT, self.end, self.traffic_lag_s, self.layout.model_dump(exclude_defaults=True))
-        Archive(header, self.served.base_payload(), self.messages).save(path)
+        Archive(header, self.served.checkpoint_payload(), self.messages).save(path)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -66,7 +66,7 @@ def _decode(decoder: Decoder, kind: Kind, messages: pl.DataFrame) -> tuple[pl.Da
 
     rejects = [(f.message, reject_of(f, kind, place(f.message), values[f.message])) for f in decoded.faults]
     times, at = decoded.rows["time"].to_numpy(), decoded.message
-    stray = (times > np.minimum(received[at] + JUMP_S, walls[at] + STEP_S)) | (times < received[at] - ERA_S)
+    stray = (times > np.minimum(received[at] + JUMP_S, walls[at] + MAX_STEP_S)) | (times < received[at] - ERA_S)
     # One reject for a whole slot, as from the learner.
     strays = decoded.rows.with_columns(message=at).filter(stray).unique(["message", "time"], maintain_order=True)
     for row in strays.iter_rows(named=True):

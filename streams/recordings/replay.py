@@ -9,12 +9,12 @@ from collections.abc import Mapping
 import numpy as np
 from rich.progress import Progress
 
-from model_core.arrays import Floats, offsets_of
-from serving.kafka import Cluster
-from streams.clock import JUMP_S, without_strays
-from streams.files.feeds import Feed
-from streams.kafka.producing import Sender
-from streams.messages.decoding import Kind
+from dseta.model_core.arrays import Floats, offsets_of
+from dseta.serving.kafka import Cluster
+from dseta.streams.files.feeds import Feed
+from dseta.streams.kafka.producing import Sender
+from dseta.streams.messages.decoding import Kind
+from dseta.streams.watermark import JUMP_S, without_strays
 
 
 def replay(

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
-from model_core.errors import DsetaError, InputError
-from model_core.settings import LearningSettings
-from replay_store import inbox
-from replay_store.store import Store, StoreInUseError, require_store
+from dseta.model_core.errors import DsetaError, InputError
+from dseta.model_core.settings import LearningSettings
+from dseta.replay_store import inbox
+from dseta.replay_store.store import Store, StoreInUseError, require_store
 
 if TYPE_CHECKING:
-    from streams.engine import Engine
+    from dseta.streams.engine import Engine
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +46,8 @@ def hold(path: Path, version: str | None) -> bool:
             return True
     with store:
         # Only now, since torch takes seconds and a rollback of a running learner is urgent.
-        from model_core.snapshot import decode_network
-        from streams.engine import Engine
+        from dseta.model_core.releases.snapshot import decode_network
+        from dseta.streams.engine import Engine
 
         network, state = store.blobs.get("network"), store.state.get("engine")
         if not network or not state:

@@ -5,11 +5,11 @@ import time
 from dataclasses import asdict
 from functools import partial
 
-from serving.http import Handlers, Response, json_response
-from streams.messages.agents import Agents
-from streams.messages.batches import Batch, partition_name
-from streams.messages.decoding import Kind
-from streams.service.learner import STEP_EVERY_S, Learner
+from dseta.serving.http import Handlers, Response, json_response
+from dseta.streams.messages.agents import Agents
+from dseta.streams.messages.batches import MessageBatch, partition_name
+from dseta.streams.messages.decoding import Kind
+from dseta.streams.service.learner import STEP_EVERY_S, Learner
 
 PATHS: dict[Kind, str] = {"trips": "/v1/trips", "traffic": "/v1/traffic"}
 MAX_LISTED = 1000  # rejects in one answer
@@ -32,7 +32,7 @@ class HttpSource:
         self._pending[kind] += 1
         try:
             await self._learner.has_room.wait()
-            receipt = await self._agents.submit(Batch(kind, PATHS[kind], [body]))
+            receipt = await self._agents.submit(MessageBatch(kind, PATHS[kind], [body]))
         finally:
             self._pending[kind] -= 1
         rejects = [asdict(reject) for reject in receipt.rejects[:MAX_LISTED]]

@@ -7,14 +7,14 @@ import time
 
 from confluent_kafka import KafkaException
 
-from serving.kafka import Cluster
-from streams.kafka.survey import Extent, Surveyor
-from streams.kafka.topic_reader import TopicReader
-from streams.messages.agents import Agents
-from streams.messages.batches import Batch, partition_name
-from streams.messages.decoding import Kind
-from streams.service.learner import Learner
-from streams.threads import Serial
+from dseta.serving.kafka import Cluster
+from dseta.streams.kafka.survey import Extent, Surveyor
+from dseta.streams.kafka.topic_reader import TopicReader
+from dseta.streams.messages.agents import Agents
+from dseta.streams.messages.batches import MessageBatch, partition_name
+from dseta.streams.messages.decoding import Kind
+from dseta.streams.service.learner import Learner
+from dseta.streams.threads import Serial
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,7 @@ class KafkaSource:
             )
         return sum(len(batch.values) for batch in batches)
 
-    def _read(self, ahead: set[str]) -> tuple[list[Batch], dict[str, int]]:
+    def _read(self, ahead: set[str]) -> tuple[list[MessageBatch], dict[str, int]]:
         batches = [batch for reader in self._readers.values() if (batch := reader.read(ahead))]
         return batches, {name: at for reader in self._readers.values() for name, at in reader.positions().items()}
 

@@ -8,16 +8,16 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from model_core.records import Events
-from replay_store.store import Letter
-from serving.kafka import BrokerError
-from streams.clock import NEVER, Clock
-from streams.engine import Engine, Job, Outcome
-from streams.messages.batches import Batch, Receipt, admit
-from streams.messages.decoding import Decoder
-from streams.service.control import answer_commands
-from streams.settings import StreamSettings
-from streams.threads import Serial
+from dseta.model_core.events.records import Events
+from dseta.replay_store.store import OutboxMessage
+from dseta.serving.kafka import BrokerError
+from dseta.streams.engine import Engine, Job, Outcome
+from dseta.streams.messages.batches import MessageBatch, Receipt, admit
+from dseta.streams.messages.decoding import Decoder
+from dseta.streams.service.control import answer_commands
+from dseta.streams.settings import StreamSettings
+from dseta.streams.threads import Serial
+from dseta.streams.watermark import NEVER, Clock
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,11 @@ class Learner:
     """The clock and the offsets are touched only in the event loop, and the engine only on its own thread."""
 
     def __init__(
-        self, engine: Engine, decoder: Decoder, deliver: Callable[[Sequence[Letter]], None], settings: StreamSettings
+        self,
+        engine: Engine,
+        decoder: Decoder,
+        deliver: Callable[[Sequence[OutboxMessage]], None],
+        settings: StreamSettings,
     ) -> None:
         self.engine, self.decoder = engine, decoder
         self.clock = Clock(settings, engine.position.get("clock"), engine.now)
@@ -74,7 +78,7 @@ class Learner:
         self._undelivered: str | None = None
         self._stopping = False
 
-    async def store(self, batch: Batch) -> Receipt:
+    async def store(self, batch: MessageBatch) -> Receipt:
         """Rows, rejects and the position after them become durable together."""
         partitions, rejects = await self._decoding.call(batch.decode, self.decoder)
         held = self.clock.held()

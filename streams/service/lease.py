@@ -9,8 +9,8 @@ from pathlib import Path
 
 from confluent_kafka import Consumer, TopicPartition
 
-from model_core.errors import DsetaError
-from serving.kafka import BrokerError, Cluster
+from dseta.model_core.errors import DsetaError
+from dseta.serving.kafka import BrokerError, Cluster
 
 log = logging.getLogger(__name__)
 

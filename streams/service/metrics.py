@@ -7,11 +7,11 @@ from typing import get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from model_core.training.rounds import Stage
-from streams.clock import NEVER
-from streams.engine.stats import Stats
-from streams.service.kafka_source import KafkaSource
-from streams.service.learner import Learner
+from dseta.model_core.training.rounds import Stage
+from dseta.streams.engine.stats import Stats
+from dseta.streams.service.kafka_source import KafkaSource
+from dseta.streams.service.learner import Learner
+from dseta.streams.watermark import NEVER
 
 COUNTS = {
     "trips": "Trips stored.",

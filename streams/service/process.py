@@ -7,24 +7,24 @@ from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
-from serving.api import MAX_BATCH, eta_handlers
-from serving.http import App, Response, error_response, json_response, serve
-from serving.kafka import Cluster
-from serving.openapi import openapi_document
-from serving.predictor import Predictor
-from serving.settings import HttpSettings
-from streams.engine import Engine
-from streams.messages.agents import Agents
-from streams.messages.decoding import Decoder
-from streams.service.http_source import PATHS, HttpSource
-from streams.service.kafka_source import KafkaSource
-from streams.service.learner import Learner
-from streams.service.lease import Lease
-from streams.service.metrics import LagMetrics, LearnerMetrics
-from streams.service.progress import Progress
-from streams.service.sinks import KafkaSink, LocalSink
-from streams.settings import StreamSettings
-from streams.status import DATA_PATHS, About, Board, status_handlers
+from dseta.serving.api import MAX_BATCH, eta_handlers
+from dseta.serving.http import App, Response, error_response, json_response, serve
+from dseta.serving.kafka import Cluster
+from dseta.serving.openapi import openapi_document
+from dseta.serving.predictor import Predictor
+from dseta.serving.settings import HttpSettings
+from dseta.streams.engine import Engine
+from dseta.streams.messages.agents import Agents
+from dseta.streams.messages.decoding import Decoder
+from dseta.streams.service.http_source import PATHS, HttpSource
+from dseta.streams.service.kafka_source import KafkaSource
+from dseta.streams.service.learner import Learner
+from dseta.streams.service.lease import Lease
+from dseta.streams.service.metrics import LagMetrics, LearnerMetrics
+from dseta.streams.service.progress import Progress
+from dseta.streams.service.sinks import KafkaSink, LocalSink
+from dseta.streams.settings import StreamSettings
+from dseta.streams.status import DATA_PATHS, About, StatusHistory, status_handlers
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +32,8 @@ log = logging.getLogger(__name__)
 async def learn_from_kafka(
     engine: Engine, decoder: Decoder, cluster: Cluster, lease: Lease, stream: StreamSettings, http: HttpSettings
 ) -> None:
-    board = Board(engine)
-    learner = Learner(engine, decoder, board.watching(KafkaSink(cluster).deliver), stream)
+    history = StatusHistory(engine)
+    learner = Learner(engine, decoder, history.watching(KafkaSink(cluster).deliver), stream)
     agents = Agents(learner.store)
     source = KafkaSource(learner, agents, cluster)
     progress = Progress(learner, source.lag)
@@ -51,7 +51,7 @@ async def learn_from_kafka(
         return error_response(404, "a learner with brokers answers no queries: ask a worker, started by `dseta serve`")
 
     about = _about(learner, cluster.city, fault, lambda: sum(source.lag().values()))
-    app = _app(learner, board, about, App({("GET", "/metrics"): metrics, ("POST", "/v1/eta"): eta}, registry), http)
+    app = _app(learner, history, about, App({("GET", "/metrics"): metrics, ("POST", "/v1/eta"): eta}, registry), http)
     await _run(learner, agents, serve(app, http), source.watch(), source.run(), lease.keep())
 
 
@@ -64,8 +64,8 @@ async def learn_from_http(
     feeders: Sequence[Callable[[HttpSource], Coroutine[Any, Any, None]]] = (),
 ) -> None:
     """`feeders` run beside the server, and give it events as a client would."""
-    predictor, board = Predictor(), Board(engine)
-    learner = Learner(engine, decoder, board.watching(LocalSink(predictor, engine.store.path).deliver), stream)
+    predictor, history = Predictor(), StatusHistory(engine)
+    learner = Learner(engine, decoder, history.watching(LocalSink(predictor, engine.store.path).deliver), stream)
     agents = Agents(learner.store)
     source = HttpSource(learner, agents)
     registry = CollectorRegistry()
@@ -76,7 +76,7 @@ async def learn_from_http(
     await learner.empty_outbox()  # so that the first query has an answer
     handlers = eta_handlers(predictor, registry) | source.handlers() | {("GET", "/openapi.json"): document}
     about = _about(learner, city, learner.fault, lambda: None)
-    app = _app(learner, board, about, App(handlers, registry, PATHS.values()), http)
+    app = _app(learner, history, about, App(handlers, registry, PATHS.values()), http)
     await _run(learner, agents, serve(app, http), source.run(), *(feeder(source) for feeder in feeders))
 
 
@@ -88,14 +88,14 @@ def _about(learner: Learner, city: str, fault: Callable[[], str | None], lag: Ca
     return About(city, fault, lag, lambda: learner.clock.now, training)
 
 
-def _app(learner: Learner, board: Board, about: About, own: App, http: HttpSettings) -> App:
+def _app(learner: Learner, history: StatusHistory, about: About, own: App, http: HttpSettings) -> App:
     """With what every learner has: its health, its metrics and its status page."""
 
     async def health(_: bytes) -> Response:
         return error_response(503, fault) if (fault := about.fault()) else json_response({"status": "ok"})
 
     own.registry.register(LearnerMetrics(learner, about.fault))
-    handlers = {**own.handlers, ("GET", "/healthz"): health, **status_handlers(learner.engine, board, about, http)}
+    handlers = {**own.handlers, ("GET", "/healthz"): health, **status_handlers(learner.engine, history, about, http)}
     return App(handlers, own.registry, [*own.event_paths, *(DATA_PATHS if http.token else ())])
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 
-from streams.service.learner import STALLED_S, Learner
+from dseta.streams.service.learner import STALLED_S, Learner
 
 
 class Progress:

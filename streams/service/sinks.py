@@ -9,19 +9,19 @@ from pathlib import Path
 
 import msgspec
 
-from model_core.errors import FormatError
-from model_core.messages import Alert, Update, Verdict
-from model_core.records import Reject
-from model_core.release import UNTRAINED
-from model_core.snapshot import Snapshot
-from replay_store.store import Letter, Store
-from serving.follower import Follower
-from serving.kafka import BrokerError, Cluster
-from serving.predictor import Predictor, advance
-from serving.publisher import Publisher
-from serving.settings import TopicName
-from serving.topic import newest_manifest, open_reader
-from streams.kafka.producing import Sender
+from dseta.model_core.errors import FormatError
+from dseta.model_core.events.messages import Alert, Update, Verdict
+from dseta.model_core.events.records import Reject
+from dseta.model_core.releases.release import UNTRAINED
+from dseta.model_core.releases.snapshot import Snapshot
+from dseta.replay_store.store import OutboxMessage, Store
+from dseta.serving.follower import Follower
+from dseta.serving.kafka import BrokerError, Cluster
+from dseta.serving.predictor import Predictor, advance
+from dseta.serving.publisher import Publisher
+from dseta.serving.settings import TopicName
+from dseta.serving.topic import newest_manifest, open_reader
+from dseta.streams.kafka.producing import Sender
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class KafkaSink:
         self._publisher = Publisher(cluster)
         self._sender = Sender(cluster)
 
-    def deliver(self, letters: Sequence[Letter]) -> None:
+    def deliver(self, letters: Sequence[OutboxMessage]) -> None:
         updates, notices = _sort(letters)
         if updates:
             self._publisher.publish(updates)
@@ -75,7 +75,7 @@ class LocalSink:
     def __init__(self, predictor: Predictor, folder: Path) -> None:
         self._predictor, self._folder = predictor, folder
 
-    def deliver(self, letters: Sequence[Letter]) -> None:
+    def deliver(self, letters: Sequence[OutboxMessage]) -> None:
         updates, notices = _sort(letters)
         self._predictor.apply(updates)
         for name, values in notices.items():
@@ -89,7 +89,7 @@ class LocalSink:
         _log(letters)
 
 
-def _sort(letters: Sequence[Letter]) -> tuple[list[Update], dict[TopicName, list[bytes]]]:
+def _sort(letters: Sequence[OutboxMessage]) -> tuple[list[Update], dict[TopicName, list[bytes]]]:
     updates = [letter for letter in letters if isinstance(letter, Update)]
     # A base replaces the updates before it, which after a restart would have nothing to build on.
     last_base = max((at for at, update in enumerate(updates) if update.kind == "base"), default=0)
@@ -99,7 +99,7 @@ def _sort(letters: Sequence[Letter]) -> tuple[list[Update], dict[TopicName, list
     }
 
 
-def _log(letters: Sequence[Letter]) -> None:
+def _log(letters: Sequence[OutboxMessage]) -> None:
     for letter in letters:
         if isinstance(letter, Alert):
             log.warning("%s: %s", letter.kind, letter.message)

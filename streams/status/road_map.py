@@ -4,11 +4,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from model_core.arrays import Floats, Ints
-from model_core.calendar import DAY_SLOTS
-from model_core.roads.network import Network
-from model_core.snapshot import Snapshot
-from model_core.traffic.inputs import link_seconds
+from dseta.model_core.arrays import Floats, Ints
+from dseta.model_core.events.calendar import DAY_SLOTS
+from dseta.model_core.releases.snapshot import Snapshot
+from dseta.model_core.roads.network import Network
+from dseta.model_core.traffic.inputs import link_seconds
 
 CELLS = 250  # along the longer side; a city with more links than cells shows the fastest road in each
 SIDE = 4000  # the drawing's units along that side

@@ -9,12 +9,12 @@ from ipaddress import ip_address
 
 import orjson
 
-from serving.http import JSON, Handlers, Response
-from serving.settings import HttpSettings
-from streams.clock import NEVER
-from streams.engine import Engine
-from streams.status.board import Board
-from streams.status.road_map import delays_pct, drawn_links
+from dseta.serving.http import JSON, Handlers, Response
+from dseta.serving.settings import HttpSettings
+from dseta.streams.engine import Engine
+from dseta.streams.status.history import StatusHistory
+from dseta.streams.status.road_map import delays_pct, drawn_links
+from dseta.streams.watermark import NEVER
 
 DATA_PATHS = ("/v1/status", "/v1/map")  # they are POSTs so that the token, if there is one, guards them
 _FILES = {
@@ -35,7 +35,7 @@ class About:
     training: Callable[[], dict[str, object] | None]  # its stage and elapsed_s
 
 
-def status_handlers(engine: Engine, board: Board, about: About, http: HttpSettings) -> Handlers:
+def status_handlers(engine: Engine, history: StatusHistory, about: About, http: HttpSettings) -> Handlers:
     tell_rejects = http.token or _is_loopback(http.host)
 
     async def status(_: bytes) -> Response:
@@ -45,7 +45,7 @@ def status_handlers(engine: Engine, board: Board, about: About, http: HttpSettin
             "city": about.city,
             "fault": about.fault(),
             "lag": about.lag(),
-            **board.read(),
+            **history.read(),
             "timezone": snapshot.zone.key,
             "clock": about.clock() if about.clock() > NEVER else None,
             "closed": engine.now,
@@ -71,7 +71,7 @@ def status_handlers(engine: Engine, board: Board, about: About, http: HttpSettin
 
 
 async def _file(name: str, content_type: str, _: bytes) -> Response:
-    return 200, content_type, resources.files("streams.status").joinpath(name).read_bytes()
+    return 200, content_type, resources.files("dseta.streams.status").joinpath(name).read_bytes()
 
 
 def _json(body: object) -> Response:

@@ -15,8 +15,8 @@ import polars as pl
 import pytest
 import yaml
 
+from dseta.serving.kafka import Cluster
 from dseta.simulator import TINY
-from serving.kafka import Cluster
 from tests.support.kafka import free_port
 from tests.support.processes import Process
 from tests.support.recordings import at, tiny_recording

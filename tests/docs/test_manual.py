@@ -13,9 +13,9 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from dseta.cli import app
+from dseta.serving.kafka import Cluster
+from dseta.serving.publisher import Publisher
 from dseta.settings import load_settings
-from serving.kafka import Cluster
-from serving.publisher import Publisher
 from tests.support import settings_page
 from tests.support.updates import sample_updates
 

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
+from dseta.model_core.errors import InputError
 from dseta.settings import load_settings
-from model_core.errors import InputError
 from tests.support.processes import command
 
 

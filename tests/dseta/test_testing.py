@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 import dseta
 from dseta.cli import app
+from dseta.streams.recordings.recorder import served_at
 from dseta.testing import Replay
-from streams.recordings.recorder import served_at
 from tests.support.recordings import a_trip, at, tiny_recording, with_messages
 from tests.support.serving import about
 from tests.support.updates import sample_updates
@@ -40,7 +40,7 @@ def test_results_repeat_exactly_however_the_time_is_advanced(dseta_replay, morni
 
 
 def test_it_starts_with_the_answers_that_workers_gave(dseta_replay, morning, tmp_path):
-    (tmp_path / "model").write_bytes(served_at(sample_updates()[0], at(6)).base_payload())
+    (tmp_path / "model").write_bytes(served_at(sample_updates()[0], at(6)).checkpoint_payload())
     replay = dseta_replay(morning)
     query = replay.trips()[0] | {"depart": at(6)}
     assert [replay.predict(query)] == about([dseta.load(tmp_path / "model").predict(query)])

@@ -1,4 +1,4 @@
-from serving.kafka import Cluster
+from dseta.serving.kafka import Cluster
 from tests.support.faults.run import run_faults
 
 # `benchmarks.faults` injects these and all the other kinds, many times over.

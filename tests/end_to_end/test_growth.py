@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import polars as pl
 
 from dseta import Subscriber
+from dseta.model_core.training import selection
+from dseta.serving.kafka import Cluster
 from dseta.simulator import Scenario, simulate
-from model_core.training import selection
-from serving.kafka import Cluster
 from tests.support.processes import started
 from tests.support.serving import eventually
 from tests.support.streams import send

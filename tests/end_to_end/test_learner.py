@@ -4,10 +4,10 @@ import time
 import polars as pl
 import pytest
 
+from dseta.replay_store.check import stored_trips
+from dseta.replay_store.store import Store
+from dseta.serving.kafka import Cluster
 from dseta.simulator import Scenario, simulate
-from replay_store.check import stored_trips
-from replay_store.store import Store
-from serving.kafka import Cluster
 from tests.support.kafka import USER, free_port
 from tests.support.processes import finished, started
 from tests.support.serving import call

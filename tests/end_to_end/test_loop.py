@@ -3,10 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from dseta.model_core.releases.release import version_of
+from dseta.model_core.releases.snapshot import Snapshot
+from dseta.replay_store.store import Store
 from dseta.simulator import Scenario, simulate
-from model_core.release import version_of
-from model_core.snapshot import Snapshot
-from replay_store.store import Store
 from tests.support.loop import largest_difference_s, run_loop
 from tests.support.processes import Process
 

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import dseta
-from serving.kafka import Cluster
+from dseta.serving.kafka import Cluster
 from tests.support.processes import started
 from tests.support.serving import eventually
 from tests.support.streams import send

@@ -9,19 +9,19 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
+from dseta.model_core.events.layout import STANDARD
+from dseta.model_core.events.messages import Update
+from dseta.model_core.settings import LearningSettings
+from dseta.model_core.validation import events_of, network_of
+from dseta.replay_store.check import check
+from dseta.replay_store.store import Store
+from dseta.serving.predictor import Predictor
+from dseta.serving.topic import FORMAT, MANIFEST_KEY, Manifest, checksum, split
 from dseta.simulator import Scenario, simulate
+from dseta.streams.engine import Engine
+from dseta.streams.files.feeds import file_feeds
+from dseta.streams.recordings.recorder import record_feeds
 from dseta.testing import Replay
-from model_core.layout import STANDARD
-from model_core.messages import Update
-from model_core.settings import LearningSettings
-from model_core.validation import events_of, network_of
-from replay_store.check import check
-from replay_store.store import Store
-from serving.predictor import Predictor
-from serving.topic import FORMAT, MANIFEST_KEY, Manifest, checksum, split
-from streams.engine import Engine
-from streams.files.feeds import file_feeds
-from streams.recordings.recorder import record_feeds
 from tests.support.engines import between, letters
 
 SCENARIO = Scenario(links=100, days=1, trips_per_day=300, route_links=5, feed_coverage=0.03)

@@ -8,15 +8,15 @@ from zoneinfo import ZoneInfo
 import msgspec
 import pytest
 
+from dseta.model_core.events.messages import Verdict
+from dseta.model_core.settings import LearningSettings
+from dseta.replay_store.check import check
+from dseta.replay_store.store import Store
+from dseta.serving.predictor import Predictor, Served
+from dseta.serving.topic import MANIFEST_KEY, Manifest
+from dseta.streams.engine import Engine
+from dseta.streams.engine.takeover import known_network
 from dseta.testing import Replay
-from model_core.messages import Verdict
-from model_core.settings import LearningSettings
-from replay_store.check import check
-from replay_store.store import Store
-from serving.predictor import Predictor, Served
-from serving.topic import MANIFEST_KEY, Manifest
-from streams.engine import Engine
-from streams.engine.takeover import known_network
 from tests.support.engines import letters
 
 

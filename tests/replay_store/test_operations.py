@@ -9,12 +9,12 @@ import pytest
 from typer.testing import CliRunner
 
 from dseta.cli import app
+from dseta.model_core.errors import DsetaError, FormatError
+from dseta.model_core.events.messages import Update
+from dseta.replay_store.check import check
+from dseta.replay_store.store import Store
 from dseta.simulator import TINY
-from model_core.errors import DsetaError, FormatError
-from model_core.messages import Update
-from replay_store.check import check
-from replay_store.store import Store
-from streams.service.control import answer_commands
+from dseta.streams.service.control import answer_commands
 from tests.support.engines import between, letters, open_engine, trained_store
 from tests.support.processes import imported_by
 from tests.support.updates import tiny_city

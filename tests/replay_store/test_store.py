@@ -1,12 +1,12 @@
 import polars as pl
 import pytest
 
-from model_core.errors import DsetaError, FormatError
-from model_core.messages import Alert, Update
-from model_core.records import Reject
-from model_core.training.history import Segment
-from replay_store.queues import Outbox, Rows
-from replay_store.store import Store
+from dseta.model_core.errors import DsetaError, FormatError
+from dseta.model_core.events.messages import Alert, Update
+from dseta.model_core.events.records import Reject
+from dseta.model_core.training.history import Segment
+from dseta.replay_store.queues import Outbox, Rows
+from dseta.replay_store.store import Store
 
 
 def test_a_batch_that_fails_stores_nothing(tmp_path):

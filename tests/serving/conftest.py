@@ -2,10 +2,10 @@ from dataclasses import dataclass
 
 import pytest
 
-from model_core.messages import Update
-from serving.kafka import Cluster
-from serving.predictor import Predictor
-from serving.publisher import Publisher
+from dseta.model_core.events.messages import Update
+from dseta.serving.kafka import Cluster
+from dseta.serving.predictor import Predictor
+from dseta.serving.publisher import Publisher
 from tests.support.updates import sample_updates
 
 

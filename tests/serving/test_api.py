@@ -7,10 +7,10 @@ import pytest
 import shapely
 from prometheus_client import CollectorRegistry
 
-from model_core.queries import FOREIGN_ROUTES
-from serving.api import MAX_BATCH, MAX_QUERY_BYTES, eta_handlers
-from serving.http import App
-from serving.predictor import Predictor, Served
+from dseta.model_core.validation.queries import FOREIGN_ROUTES
+from dseta.serving.api import MAX_BATCH, MAX_QUERY_BYTES, eta_handlers
+from dseta.serving.http import App
+from dseta.serving.predictor import Predictor, Served
 from tests.support.serving import about, call, running
 
 

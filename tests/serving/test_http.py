@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from prometheus_client import CollectorRegistry
 
-from model_core.errors import InputError
-from serving import http
-from serving.http import MAX_BODY_BYTES, App, json_response, serve
-from serving.settings import HttpSettings
+from dseta.model_core.errors import InputError
+from dseta.serving import http
+from dseta.serving.http import MAX_BODY_BYTES, App, json_response, serve
+from dseta.serving.settings import HttpSettings
 from tests.support.kafka import free_port
 from tests.support.serving import call, eventually, is_listening, running
 

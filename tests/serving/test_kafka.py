@@ -4,8 +4,8 @@ import pytest
 from confluent_kafka.admin import NewTopic
 from pydantic import ValidationError
 
-from serving.kafka import BrokerError, Cluster
-from serving.settings import KafkaSettings
+from dseta.serving.kafka import BrokerError, Cluster
+from dseta.serving.settings import KafkaSettings
 from tests.support.kafka import PASSWORD, USER, free_port
 
 

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pytest
 
 import dseta
-from model_core.bundle import pack, unpack
-from model_core.records import SLOT_S
-from model_core.snapshot import Snapshot
-from serving.predictor import Served
+from dseta.model_core.arrays.bundle import pack, unpack
+from dseta.model_core.events.records import SLOT_S
+from dseta.model_core.releases.snapshot import Snapshot
+from dseta.serving.predictor import Served
 from tests.support.serving import about, eventually
 
 
@@ -103,7 +103,7 @@ def test_a_base_is_refused_for_one_bad_number_on_any_link(run):
     snapshot = Snapshot.of(base)
     snapshot.release.profile.ends_s[1, 0] = np.nan
     with pytest.raises(dseta.FormatError, match="ends_s"):
-        run.predictor([replace(base, payload=snapshot.base_payload())])
+        run.predictor([replace(base, payload=snapshot.checkpoint_payload())])
 
 
 def test_a_route_on_which_the_model_overflows_gets_an_error_of_its_own(run, monkeypatch):

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from model_core.models.weights import KINDS, new_model
-from model_core.roads.line_graph import line_graph
-from model_core.roads.places import places
-from model_core.snapshot import decode_network
-from serving.predictor import Served, advance
-from serving.sharing import Receiver, Sender
+from dseta.model_core.models.weights import KINDS, new_model
+from dseta.model_core.releases.snapshot import decode_network
+from dseta.model_core.roads.line_graph import line_graph
+from dseta.model_core.roads.places import places
+from dseta.serving.predictor import Served, advance
+from dseta.serving.sharing import Exporter, Importer
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="--workers needs Linux")
 
@@ -28,7 +28,7 @@ def _own_network():
 
 class Relay:
     def __init__(self):
-        self.sender, self.receiver, self.sent = Sender(), Receiver(), None
+        self.sender, self.receiver, self.sent = Exporter(), Importer(), None
 
     def pass_on(self, snapshot):
         served = Served(snapshot, math.inf).warmed()

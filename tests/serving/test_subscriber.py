@@ -10,9 +10,9 @@ import pytest
 import torch
 
 import dseta
-from model_core.snapshot import Snapshot
-from serving.kafka import Cluster
-from serving.publisher import Publisher
+from dseta.model_core.releases.snapshot import Snapshot
+from dseta.serving.kafka import Cluster
+from dseta.serving.publisher import Publisher
 from tests.support.kafka import free_port
 from tests.support.serving import about, eventually, publish_damaged
 
@@ -83,7 +83,7 @@ def test_a_model_that_fails_only_when_it_is_warmed_is_skipped(run, cluster, publ
 
 def test_while_the_broker_is_down_workers_serve_on_and_publishing_can_be_tried_again(run, broker, city, monkeypatch):
     first, second = run.of_kind("base")[-2:]
-    monkeypatch.setattr("serving.publisher.DELIVERY_TIMEOUT_MS", 3000)
+    monkeypatch.setattr("dseta.serving.publisher.DELIVERY_TIMEOUT_MS", 3000)
     publisher = Publisher(Cluster(broker.address, city))
 
     def published_in_time():

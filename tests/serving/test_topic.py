@@ -5,11 +5,11 @@ import msgspec
 import pytest
 from confluent_kafka import TopicPartition
 
-from model_core.errors import DsetaError, FormatError
-from model_core.messages import Update
-from serving.follower import Follower
-from serving.publisher import Publisher
-from serving.topic import CHUNK_BYTES, FIRST_CHUNK_KEY, MANIFEST_KEY, Manifest, checksum, open_reader, split
+from dseta.model_core.errors import DsetaError, FormatError
+from dseta.model_core.events.messages import Update
+from dseta.serving.follower import Follower
+from dseta.serving.publisher import Publisher
+from dseta.serving.topic import CHUNK_BYTES, FIRST_CHUNK_KEY, MANIFEST_KEY, Manifest, checksum, open_reader, split
 from tests.support.serving import publish_damaged, write
 
 # Format 1, as it stands on topics.

@@ -2,9 +2,9 @@ import sys
 
 import pytest
 
+from dseta.model_core.events.messages import Alert
+from dseta.model_core.training import guard
 from dseta.simulator import TINY
-from model_core.messages import Alert
-from model_core.training import guard
 from tests.support.engines import between, letters, open_engine, trained_store
 from tests.support.updates import tiny_city
 
@@ -19,8 +19,8 @@ def after_the_next_night(path, **settings):
         engine.ingest(between(tiny_city()[2], TINY.time_of(2), NIGHT))
         while job := engine.advance(NIGHT, newest=NIGHT + 86_400):
             engine.finish(job, job.run())
-        release, course = engine.snapshot().release, engine.course("nightly", NIGHT)
-        errors_s = guard.errors_s(release.model, course.trips(course.segments[-24:]), engine.calendar)
+        release, context = engine.snapshot().release, engine.context("nightly", NIGHT)
+        errors_s = guard.errors_s(release.model, context.trips(context.segments[-24:]), engine.calendar)
         return release.version, errors_s, letters(engine, Alert)
 
 
@@ -28,7 +28,7 @@ def after_the_next_night(path, **settings):
 def test_two_processes_under_torchrun_learn_what_one_does(tmp_path, monkeypatch, stage):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     if stage == "initial":
-        monkeypatch.setattr("streams.engine.schedule.outgrown", lambda *_: True)
+        monkeypatch.setattr("dseta.streams.engine.schedule.outgrown", lambda *_: True)
     trainer = *TORCHRUN, *ON_LOOPBACK, "-m", "dseta", "train"
     version, alone_s, _ = after_the_next_night(tmp_path / "one")
     same_version, together_s, alerts = after_the_next_night(tmp_path / "two", trainer=trainer)

@@ -10,10 +10,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import polars as pl
 
+from dseta.model_core.models.weights import weights_of
+from dseta.replay_store.store import Store
 from dseta.simulator import TINY
-from model_core.models.weights import weights_of
-from replay_store.store import Store
-from streams.engine import Engine
+from dseta.streams.engine import Engine
 from tests.support.updates import SETTINGS, ZONE, tiny_city
 
 

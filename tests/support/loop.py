@@ -11,11 +11,11 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from model_core.layout import STANDARD
-from serving.kafka import Cluster
-from serving.publisher import Publisher
-from streams.files.feeds import traffic_messages, trip_messages
-from streams.files.tables import read_slices
+from dseta.model_core.events.layout import STANDARD
+from dseta.serving.kafka import Cluster
+from dseta.serving.publisher import Publisher
+from dseta.streams.files.feeds import traffic_messages, trip_messages
+from dseta.streams.files.tables import read_slices
 from tests.support.processes import Process, started
 from tests.support.serving import call
 

@@ -8,11 +8,11 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
+from dseta.model_core.events.layout import STANDARD
 from dseta.simulator import TINY
-from model_core.layout import STANDARD
-from streams.files.feeds import file_feeds
-from streams.recordings.archive import MESSAGES
-from streams.recordings.recorder import record_feeds, served_at
+from dseta.streams.files.feeds import file_feeds
+from dseta.streams.recordings.archive import MESSAGES
+from dseta.streams.recordings.recorder import record_feeds, served_at
 from tests.support.updates import ZONE, sample_updates, tiny_city
 
 

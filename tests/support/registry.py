@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import fastavro
 
-from serving.settings import RegistrySettings
+from dseta.serving.settings import RegistrySettings
 
 PASSWORD = "test-only-secret"
 TRIP_SCHEMA = {

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from dseta.report import Result
-from streams.files.readers import read_events, read_network
+from dseta.streams.files.readers import read_events, read_network
 
 
 def read_city(city):

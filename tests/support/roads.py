@@ -5,8 +5,8 @@ from itertools import pairwise, product
 import numpy as np
 import polars as pl
 
-from model_core.roads.network import METRES_PER_DEGREE
-from model_core.validation.links import network_of
+from dseta.model_core.roads.network import METRES_PER_DEGREE
+from dseta.model_core.validation.links import network_of
 
 START = 1_700_000_000.0
 BLOCK_M = 200

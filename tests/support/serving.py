@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from serving.http import serve
-from serving.publisher import Publisher
-from serving.settings import HttpSettings
-from serving.topic import FORMAT, MANIFEST_KEY, Manifest, checksum, split
+from dseta.serving.http import serve
+from dseta.serving.publisher import Publisher
+from dseta.serving.settings import HttpSettings
+from dseta.serving.topic import FORMAT, MANIFEST_KEY, Manifest, checksum, split
 from tests.support.kafka import free_port
 
 

@@ -10,10 +10,10 @@ from types import SimpleNamespace
 import uvloop
 from confluent_kafka import TopicPartition
 
-from model_core.messages import Alert
-from serving.kafka import watermarks
-from streams.engine.stats import Stats
-from streams.kafka.survey import Surveyor
+from dseta.model_core.events.messages import Alert
+from dseta.serving.kafka import watermarks
+from dseta.streams.engine.stats import Stats
+from dseta.streams.kafka.survey import Surveyor
 
 
 def send(cluster, name, values, partition=0):

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 from hypothesis import strategies as st
 
-from model_core.validation import network_of
+from dseta.model_core.validation import network_of
 
 ZONE = ZoneInfo("Europe/Lisbon")
 NOON = 1_715_943_600.0  # 2024-05-17 12:00 in Lisbon

@@ -6,12 +6,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from zoneinfo import ZoneInfo
 
+from dseta.model_core.events.messages import Update
+from dseta.model_core.settings import LearningSettings
+from dseta.model_core.validation import events_of, network_of
+from dseta.replay_store.store import Store
 from dseta.simulator import TINY, simulate
-from model_core.messages import Update
-from model_core.settings import LearningSettings
-from model_core.validation import events_of, network_of
-from replay_store.store import Store
-from streams.engine import Engine
+from dseta.streams.engine import Engine
 
 ZONE = ZoneInfo(TINY.zone)
 TEST_FROM = datetime.combine(TINY.test_from, time())

@@ -11,9 +11,9 @@ from rich.progress import Progress
 
 import dseta
 from dseta.evaluation.backtest import backtest
+from dseta.model_core.errors import InputError
+from dseta.model_core.settings import LearningSettings
 from dseta.simulator import TINY
-from model_core.errors import InputError
-from model_core.settings import LearningSettings
 from tests.support.engines import between
 from tests.support.updates import TEST_FROM, ZONE, tiny_city
 

@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 import pytest
 
+from dseta.model_core.accuracy.metrics import mae_s
+from dseta.model_core.errors import DsetaError
+from dseta.model_core.events.calendar import Calendar
 from dseta.peers import compare
 from dseta.simulator import TINY, simulate
-from model_core.calendar import Calendar
-from model_core.errors import DsetaError
-from model_core.metrics import mae_s
 from tests.support.results import read_city
 
 TEST_FROM, MIDNIGHT = TINY.time_of(2), TINY.time_of(3)

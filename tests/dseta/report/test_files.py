@@ -5,8 +5,8 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
+from dseta.model_core.roads.network import Network
 from dseta.report import print_summary, write_predictions, write_report
-from model_core.roads.network import Network
 
 
 @pytest.mark.filterwarnings("error")

@@ -3,8 +3,8 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
+from dseta.model_core.events.messages import Alert, Verdict
 from dseta.report import write_report
-from model_core.messages import Alert, Verdict
 from tests.support.browser import browser_page
 
 HOSTILE = '</title><script>document.title = "run"</script><img src="x.png"> $x^$ {{ 7 * 7 }}'

@@ -5,8 +5,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+from dseta.model_core.events.messages import Verdict
 from dseta.report.scores import MAX_VEHICLE_TYPES, measure
-from model_core.messages import Verdict
 
 
 def mae(trips, column="eta_s"):

@@ -9,9 +9,9 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dseta.model_core.errors import InputError
 from dseta.simulator import BENCH, DEMO, TINY, Incident, Scenario, city_of_size, simulate, simulate_days
-from model_core.errors import InputError
-from streams.files.readers import read_events, read_network
+from dseta.streams.files.readers import read_events, read_network
 
 CALM = replace(TINY, rain_share=0, season_per_week=0, incidents=())
 

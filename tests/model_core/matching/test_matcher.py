@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model_core.errors import InputError
-from model_core.matching import matcher as module
-from model_core.matching.matcher import Matcher
-from model_core.validation.events import events_of
-from model_core.validation.links import network_of
+from dseta.model_core.errors import InputError
+from dseta.model_core.matching import matcher as module
+from dseta.model_core.matching.matcher import Matcher
+from dseta.model_core.validation.events import events_of
+from dseta.model_core.validation.links import network_of
 from tests.support.roads import drive, fixes_of, grid, grid_streets, link, link_table, route, then, wait
 
 DEAD_END = ((0, 0), (0, -300))

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from model_core.models.graph_network import neighbourhood
-from model_core.models.recurrence import BiGru
-from model_core.models.weights import new_model
-from model_core.roads.line_graph import line_graph
-from model_core.traffic.inputs import Inputs
-from model_core.training import thin_training
+from dseta.model_core.models.graph_network import neighbourhood
+from dseta.model_core.models.recurrence import BiGru
+from dseta.model_core.models.weights import new_model
+from dseta.model_core.roads.line_graph import line_graph
+from dseta.model_core.traffic.inputs import Inputs
+from dseta.model_core.training import thin_training
 
 
 def test_the_ragged_gru_and_its_gradients_agree_with_torchs():
@@ -29,24 +29,26 @@ def test_the_ragged_gru_and_its_gradients_agree_with_torchs():
     assert torch.allclose(of_weight[0].T, their_weight, atol=1e-3)
 
 
-def test_a_links_embedding_needs_only_its_neighbourhood(course):
-    graph, links = new_model("dagrn", course.network).graph, torch.arange(len(course.network), dtype=torch.int32)
+def test_a_links_embedding_needs_only_its_neighbourhood(context):
+    graph, links = new_model("dagrn", context.network).graph, torch.arange(len(context.network), dtype=torch.int32)
     assert torch.allclose(graph(links[[40, 7, 40]]), graph(links)[[40, 7, 40]], atol=1e-6)
     assert len(neighbourhood(graph.graph, np.array([40]), graph.steps)[0]) < len(links) / 4
 
 
-def test_nothing_is_heard_through_a_banned_move(course):
-    graph = line_graph(course.network)
+def test_nothing_is_heard_through_a_banned_move(context):
+    graph = line_graph(context.network)
     moves = np.flatnonzero(graph.source == 40)
     masked = replace(graph, allowed=np.arange(len(graph)) != moves[0])
     assert set(neighbourhood(masked, np.array([40]), 1)[0]) == {40, *graph.target[moves[1:]]}
 
 
-def test_it_starts_as_the_link_time_sum_and_film_as_the_identity(course):
-    model, inputs, links = new_model("dagrn", course.network), Inputs.of(course.exam(500)), torch.rand(3, 16)
+def test_it_starts_as_the_link_time_sum_and_film_as_the_identity(context):
+    model, inputs, links = new_model("dagrn", context.network), Inputs.of(context.holdout(500)), torch.rand(3, 16)
     assert torch.equal(model.modulate(links, torch.rand(1, 32), torch.zeros(3, dtype=torch.int64)), links)
-    summed = new_model("link-sum", course.network).answer(inputs, course.calendar)
-    assert model.answer(inputs, course.calendar)[:, 0] == pytest.approx(summed[:, 0] + inputs.of_routes[:, 1], abs=1e-4)
+    summed = new_model("link-sum", context.network).answer(inputs, context.calendar)
+    assert model.answer(inputs, context.calendar)[:, 0] == pytest.approx(
+        summed[:, 0] + inputs.of_routes[:, 1], abs=1e-4
+    )
 
 
 def test_rare_strata_are_drawn_more_often_and_weighted_back():

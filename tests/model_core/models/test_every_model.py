@@ -6,19 +6,19 @@ import numpy as np
 import pytest
 import torch
 
+from dseta.model_core.accuracy.calibration import Calibration
+from dseta.model_core.arrays import nest
+from dseta.model_core.events.records import Routes
+from dseta.model_core.models.dagrn import PublishedDagrn
+from dseta.model_core.models.weights import KINDS, clone, new_model
+from dseta.model_core.releases.release import Release
+from dseta.model_core.releases.snapshot import Snapshot
+from dseta.model_core.releases.throttle import Throttle
+from dseta.model_core.traffic.inputs import Inputs
+from dseta.model_core.traffic.live import LiveTraffic
+from dseta.model_core.traffic.profile import Profile
+from dseta.model_core.training import guard, selection, stages
 from dseta.simulator import TINY
-from model_core.arrays import nest
-from model_core.calibration import Calibration
-from model_core.models.dagrn import PublishedDagrn
-from model_core.models.weights import KINDS, clone, new_model
-from model_core.pacing import Pace
-from model_core.records import Routes
-from model_core.release import Release
-from model_core.snapshot import Snapshot
-from model_core.traffic.inputs import Inputs
-from model_core.traffic.live import Traffic
-from model_core.traffic.profile import Profile
-from model_core.training import guard, selection, stages
 from tests.support.engines import same_weights
 
 learning = pytest.mark.parametrize("model", [kind for kind in KINDS if kind != "link-sum"], indirect=True)
@@ -30,23 +30,23 @@ def trained():
 
 
 @pytest.fixture(params=KINDS)
-def model(request, course, trained, monkeypatch):
+def model(request, context, trained, monkeypatch):
     monkeypatch.setattr(PublishedDagrn, "recipe", replace(PublishedDagrn.recipe, most_epochs=3))
     if request.param not in trained:
-        trained[request.param] = selection.first_model(course, request.param)
+        trained[request.param] = selection.first_model(context, request.param)
     return trained[request.param]
 
 
 @pytest.fixture
-def snapshot(course, model):
-    release = Release("v", course.time, Profile.blank(course.network), model)
-    return Snapshot(release, Traffic.empty(course.network, course.calendar), Calibration(), course.time)
+def snapshot(context, model):
+    release = Release("v", context.time, Profile.blank(context.network), model)
+    return Snapshot(release, LiveTraffic.empty(context.network, context.calendar), Calibration(), context.time)
 
 
 @pytest.fixture
-def routes(course):
-    routes = Routes.of(course.exam(500))
-    return replace(routes, depart=np.full(len(routes), course.time))
+def routes(context):
+    routes = Routes.of(context.holdout(500))
+    return replace(routes, depart=np.full(len(routes), context.time))
 
 
 def test_answers_are_finite_and_in_order(snapshot, routes):
@@ -59,14 +59,14 @@ def test_the_cached_path_agrees_with_the_direct_one(snapshot, routes):
 
 
 def test_a_table_does_not_depend_on_the_turns_that_it_was_encoded_in(snapshot):
-    whole, in_turns = snapshot.warmed(snapshot.clock), snapshot.warmed(snapshot.clock, Pace(37, rest=0))
+    whole, in_turns = snapshot.warmed(snapshot.clock), snapshot.warmed(snapshot.clock, Throttle(37, rest=0))
     torch.testing.assert_close(in_turns.table.rows, whole.table.rows)
 
 
 def test_a_large_batch_is_answered_in_runs_of_a_bounded_number_of_routes(snapshot, routes, monkeypatch):
     warm, sizes, combine = snapshot.warmed(snapshot.clock), [], Snapshot._combine
     whole = warm.predict(routes)
-    monkeypatch.setattr("model_core.snapshot.ROUTES_TO_COMBINE", 4)
+    monkeypatch.setattr("dseta.model_core.releases.snapshot.ROUTES_TO_COMBINE", 4)
     monkeypatch.setattr(Snapshot, "_combine", lambda *given: sizes.append(len(given[-1])) or combine(*given))
     assert warm.predict(routes) == pytest.approx(whole, rel=1e-4)
     assert len(routes) == sum(sizes) <= 5 * len(sizes)
@@ -78,38 +78,41 @@ def test_an_answer_does_not_depend_on_the_rest_of_the_batch(snapshot, routes):
 
 
 def test_a_published_release_answers_the_same(snapshot, routes, tmp_path):
-    (tmp_path / "model").write_bytes(snapshot.base_payload())
+    (tmp_path / "model").write_bytes(snapshot.checkpoint_payload())
     assert np.array_equal(Snapshot.load(tmp_path / "model").predict(routes), snapshot.predict(routes))
 
 
 @learning
-def test_training_lowers_the_error(course, model):
-    untrained, exam = new_model(model.kind, course.network), course.exam(2000)
-    assert guard.errors_s(model, exam, course.calendar).mean() < guard.errors_s(untrained, exam, course.calendar).mean()
+def test_training_lowers_the_error(context, model):
+    untrained, holdout = new_model(model.kind, context.network), context.holdout(2000)
+    assert (
+        guard.errors_s(model, holdout, context.calendar).mean()
+        < guard.errors_s(untrained, holdout, context.calendar).mean()
+    )
 
 
 @learning
-def test_an_hourly_update_moves_the_deep_module_alone(course, model):
-    before, after = clone(model), stages.hourly(replace(course, time=TINY.time_of(1, 9)), model)
+def test_an_hourly_update_moves_the_deep_module_alone(context, model):
+    before, after = clone(model), stages.hourly(replace(context, time=TINY.time_of(1, 9)), model)
     moved = {name for name, weight in after.named_parameters() if not torch.equal(weight, before.get_parameter(name))}
     assert moved == {name for name, _ in model.named_parameters() if name.startswith("deep.")}
     assert same_weights(model, before)
 
 
 @learning
-def test_a_night_repeats_exactly_and_leaves_its_teacher_alone(course, model):
-    before, (first, second) = clone(model), (stages.nightly(course, model) for _ in range(2))
+def test_a_night_repeats_exactly_and_leaves_its_teacher_alone(context, model):
+    before, (first, second) = clone(model), (stages.nightly(context, model) for _ in range(2))
     assert same_weights(first, second)
     assert same_weights(model, before)
     assert not same_weights(first, model)
 
 
 @learning
-def test_a_route_of_7000_links_trains_and_predicts(course, model, snapshot):
-    trip = course.exam(500)[:1]
+def test_a_route_of_7000_links_trains_and_predicts(context, model, snapshot):
+    trip = context.holdout(500)[:1]
     trip = trip.with_columns(nest("links", np.resize(Routes.of(trip).links, 7000), np.array([0, 7000])))
     trip = trip.with_columns(snapshot.inputs(Routes.of(trip)).columns())
-    (lesson,), own = course.lessons(trip, 1, course.random()), clone(model)
+    (lesson,), own = context.shuffled(trip, 1, context.random()), clone(model)
     own(lesson.links, lesson.routes).sum().backward()
     assert all(weight.grad.to_dense().isfinite().all() for weight in own.parameters())
     assert np.isfinite(snapshot.answer(Inputs.of(trip))).all()

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from model_core.models import operators
-from model_core.models.operators import TILE
+from dseta.model_core.models import operators
+from dseta.model_core.models.operators import TILE
 
 sizes = pytest.mark.parametrize("count", [1, 7, TILE, 3 * TILE + 5])
 

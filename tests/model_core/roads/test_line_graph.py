@@ -1,8 +1,8 @@
 import numpy as np
 import polars as pl
 
-from model_core.roads.line_graph import Turn, line_graph
-from model_core.validation.links import network_of
+from dseta.model_core.roads.line_graph import Turn, line_graph
+from dseta.model_core.validation.links import network_of
 from tests.support.roads import grid, grid_streets, link, link_table
 
 EAST = link((0, 200), (200, 200))

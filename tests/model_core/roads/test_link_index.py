@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model_core.roads.link_index import LinkIndex
+from dseta.model_core.roads.link_index import LinkIndex
 
 EDGES = [0, -1, 7, "7", "007", "-0", "+7", "7.0", "", "-", 2**63 - 1, 2**63, -(2**63), -(2**63) - 1, 2**64 + 7]
 ids = st.sampled_from(EDGES) | st.integers(-9, 30) | st.integers() | st.text(max_size=4)

@@ -3,8 +3,8 @@ import pytest
 from typer.testing import CliRunner
 
 from dseta.cli import app
-from model_core.roads.network_checks import check_network
-from model_core.validation.links import network_of
+from dseta.model_core.roads.network_checks import check_network
+from dseta.model_core.validation.links import network_of
 from tests.support.roads import grid_streets, link, link_table
 
 CLEAN = link_table(grid_streets(3))

@@ -7,10 +7,10 @@ import pytest
 from typer.testing import CliRunner
 
 from dseta.cli import app
-from model_core.errors import InputError
-from model_core.matching.foreign import links_of
-from model_core.roads.osm import import_links
-from streams.files.readers import read_network
+from dseta.model_core.errors import InputError
+from dseta.model_core.matching.route_formats import links_of
+from dseta.model_core.roads.osm import import_links
+from dseta.streams.files.readers import read_network
 from tests.support.folders import DATA
 
 # A crossroads at node 1, with arms to the west (2), east (3), north (4) and south (5).

@@ -4,9 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from model_core.queries import parse_queries
-from model_core.roads.line_graph import Turn, line_graph
-from model_core.roads.route_shape import (
+from dseta.model_core.roads.line_graph import Turn, line_graph
+from dseta.model_core.roads.route_shape import (
     BENDING,
     GAPS,
     JUNCTIONS,
@@ -18,7 +17,8 @@ from model_core.roads.route_shape import (
     WAYS,
     shape_of,
 )
-from model_core.validation import network_of
+from dseta.model_core.validation import network_of
+from dseta.model_core.validation.queries import parse_queries
 from tests.support.roads import link_table
 from tests.support.updates import ZONE
 

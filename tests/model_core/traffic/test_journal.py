@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model_core.traffic.journal import WALKERS, Journal, entries_of
+from dseta.model_core.traffic.journal import WALKERS, Journal, entries_of
 
 FADING = np.array([[1, 1], [0.5, 0.8], [0.1, 0.3]], np.float32)
 OBSERVATIONS = st.lists(

@@ -1,21 +1,21 @@
 import pytest
 
-from model_core.records import Routes
-from model_core.roads.route_shape import shape_of
-from model_core.traffic import ridge
-from model_core.traffic.inputs import link_time_sum
-from model_core.traffic.live import Traffic
-from model_core.training.cross_fit import fit_profile
+from dseta.model_core.events.records import Routes
+from dseta.model_core.roads.route_shape import shape_of
+from dseta.model_core.traffic import ridge
+from dseta.model_core.traffic.inputs import link_time_sum
+from dseta.model_core.traffic.live import LiveTraffic
+from dseta.model_core.training.cross_fit import fit_profile
 
 
-def test_a_profile_too_large_for_doubles_fits_as_well(course, monkeypatch):
-    trips = course.trips(course.segments)
-    routes, traffic = Routes.of(trips), Traffic.empty(course.network, course.calendar)
-    shape = shape_of(routes, course.network)
+def test_a_profile_too_large_for_doubles_fits_as_well(context, monkeypatch):
+    trips = context.trips(context.segments)
+    routes, traffic = Routes.of(trips), LiveTraffic.empty(context.network, context.calendar)
+    shape = shape_of(routes, context.network)
 
     def link_sums_s():
-        profile = fit_profile(course.network, course.calendar, course.history, course.segments)
-        return link_time_sum(course.network, traffic.inputs(profile, routes, shape), shape.share)
+        profile = fit_profile(context.network, context.calendar, context.history, context.segments)
+        return link_time_sum(context.network, traffic.inputs(profile, routes, shape), shape.share)
 
     in_doubles = link_sums_s()
     monkeypatch.setattr(ridge, "MOST_IN_DOUBLES", 0)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from model_core.calendar import weekday
-from model_core.training.history import Segment, latest, mixed_groups, replay_order, worth_keeping
+from dseta.model_core.events.calendar import weekday
+from dseta.model_core.training.history import Segment, latest, mixed_groups, replay_order, worth_keeping
 
 
 def days(count, trips):

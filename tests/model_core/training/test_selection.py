@@ -2,18 +2,18 @@ from dataclasses import replace
 
 import pytest
 
-from model_core.models.weights import new_model
-from model_core.release import Release
-from model_core.settings import LearningSettings
-from model_core.training import selection
-from model_core.training.rounds import outgrown
+from dseta.model_core.models.weights import new_model
+from dseta.model_core.releases.release import Release
+from dseta.model_core.settings import LearningSettings
+from dseta.model_core.training import selection
+from dseta.model_core.training.rounds import outgrown
 
 
 @pytest.mark.parametrize(("shift", "chosen"), [(0, "wide-deep"), (5, "link-sum"), (float("nan"), "link-sum")])
-def test_the_usual_kind_stands_unless_it_is_clearly_beaten(course, shift, chosen):
-    models = {kind: new_model(kind, course.network) for kind in ("wide-deep", "link-sum")}
+def test_the_usual_kind_stands_unless_it_is_clearly_beaten(context, shift, chosen):
+    models = {kind: new_model(kind, context.network) for kind in ("wide-deep", "link-sum")}
     models["wide-deep"].output.bias.data[0] = shift
-    choice = selection.choose(models, course.exam(2000), course.calendar)
+    choice = selection.choose(models, context.holdout(2000), context.calendar)
     assert choice.model.kind == chosen
     assert choice.reason.startswith(chosen)
     assert "held-out trips" in choice.reason
@@ -39,7 +39,7 @@ def test_dagrn_is_trained_only_while_trips_are_few():
     ],
 )
 def test_a_model_is_trained_anew_when_trips_double_or_another_kind_is_wanted(
-    course, setting, serving, grown_on, trips, expected
+    context, setting, serving, grown_on, trips, expected
 ):
-    release = replace(Release.untrained(course.network), model=new_model(serving, course.network), grown_on=grown_on)
+    release = replace(Release.untrained(context.network), model=new_model(serving, context.network), grown_on=grown_on)
     assert outgrown(release, trips, LearningSettings(model=setting)) == expected

@@ -5,16 +5,16 @@ import polars as pl
 import pytest
 import torch
 
+from dseta.model_core.events.calendar import weekday
+from dseta.model_core.events.records import Routes
+from dseta.model_core.models.weights import clone, fork, weights_of
+from dseta.model_core.roads.route_shape import shape_of
+from dseta.model_core.traffic.inputs import Inputs, link_time_sum
+from dseta.model_core.traffic.live import LiveTraffic
+from dseta.model_core.training import guard, stages
+from dseta.model_core.training.context import TrainingContext, held_out
+from dseta.model_core.training.cross_fit import fit_profile
 from dseta.simulator import TINY
-from model_core.calendar import weekday
-from model_core.models.weights import clone, fork, weights_of
-from model_core.records import Routes
-from model_core.roads.route_shape import shape_of
-from model_core.traffic.inputs import Inputs, link_time_sum
-from model_core.traffic.live import Traffic
-from model_core.training import guard, stages
-from model_core.training.course import Course, held_out
-from model_core.training.cross_fit import fit_profile
 from tests.support.engines import between, open_engine, same_weights
 from tests.support.updates import tiny_city
 
@@ -37,29 +37,29 @@ def model(engine):
 @pytest.fixture
 def taught(monkeypatch):
     """The frames that training is given, in order."""
-    frames, lessons = [], Course.lessons
+    frames, lessons = [], TrainingContext.lessons
     monkeypatch.setattr(
-        Course, "lessons", lambda self, trips, *rest: frames.append(trips) or lessons(self, trips, *rest)
+        TrainingContext, "lessons", lambda self, trips, *rest: frames.append(trips) or lessons(self, trips, *rest)
     )
     return frames
 
 
 def test_an_hourly_update_leaves_all_but_the_deep_module_bit_identical(engine, model):
     before = clone(model)
-    after = stages.hourly(engine.course("hourly", TINY.time_of(1, 9)), model)
+    after = stages.hourly(engine.context("hourly", TINY.time_of(1, 9)), model)
     moved = {name for name, weight in after.named_parameters() if not torch.equal(weight, before.get_parameter(name))}
     assert moved == {name for name, _ in model.named_parameters() if name.startswith("deep.")}
     assert same_weights(model, before)
 
 
 def test_an_hourly_change_holds_only_the_links_that_were_driven(engine, model):
-    course = engine.course("hourly", TINY.time_of(1, 4))
-    change = weights_of(stages.hourly(course, model), since=model)
-    assert set(change["deep.link.weight.keys"]) <= set(Routes.of(stages.last_hour(course)).links)
+    context = engine.context("hourly", TINY.time_of(1, 4))
+    change = weights_of(stages.hourly(context, model), since=model)
+    assert set(change["deep.link.weight.keys"]) <= set(Routes.of(stages.last_hour(context)).links)
 
 
 def test_the_hours_share_out_the_trips_and_none_favours_the_quick(engine):
-    hours = [stages.last_hour(engine.course("hourly", end)) for end in TINY.time_of(1, 6) + 3600 * np.arange(8)]
+    hours = [stages.last_hour(engine.context("hourly", end)) for end in TINY.time_of(1, 6) + 3600 * np.arange(8)]
     trips = pl.concat([hour.with_columns(hour=at) for at, hour in enumerate(hours)])
     assert trips["trip_id"].is_unique().all()
     assert (trips["depart"] + 2 * trips["link_sum_s"] <= TINY.time_of(1, 6) + 3600 * trips["hour"]).all()
@@ -67,37 +67,37 @@ def test_the_hours_share_out_the_trips_and_none_favours_the_quick(engine):
 
 
 def test_a_busy_citys_buffers_mix_its_hours_and_teach_each_trip_once(engine, taught, monkeypatch):
-    for module in ("history", "course"):  # an hour alone now fills a buffer
-        monkeypatch.setattr(f"model_core.training.{module}.BUFFER_TRIPS", 50)
-    course = engine.course("nightly", START)
-    withheld = course.segments[-5:]
-    list(course.replay([course.segments], withheld))
-    assert sorted(pl.concat(taught)["trip_id"]) == sorted(course.trips(course.segments, withheld)["trip_id"])
+    for module in ("history", "context"):  # an hour alone now fills a buffer
+        monkeypatch.setattr(f"dseta.model_core.training.{module}.BUFFER_TRIPS", 50)
+    context = engine.context("nightly", START)
+    withheld = context.segments[-5:]
+    list(context.replay([context.segments], withheld))
+    assert sorted(pl.concat(taught)["trip_id"]) == sorted(context.trips(context.segments, withheld)["trip_id"])
     assert max(map(len, taught)) < 75
     assert min((frame["time"] // 3600).n_unique() for frame in taught) >= 10
 
 
 def test_a_night_replays_the_coming_weekday_last(engine, model, taught):
     night = TINY.time_of(7)  # the same weekday as the first day
-    stages.nightly(engine.course("nightly", night), model)
+    stages.nightly(engine.context("nightly", night), model)
     weekdays = [{weekday(day) for day in engine.calendar.days(frame["time"].to_numpy() - 1)} for frame in taught]
     assert weekdays == [{1}, {0}]
 
 
 def test_a_night_does_not_see_the_last_days_held_out_trips(engine, model, taught):
-    stages.nightly(engine.course("nightly", START), model)
+    stages.nightly(engine.context("nightly", START), model)
     trips = pl.concat(taught)
     assert trips.filter(held_out(trips))["time"].max() <= TINY.time_of(1)
 
 
 def test_distillation_holds_a_night_close_to_the_last(engine, model):
-    course, last = engine.course("nightly", START), clone(model)
+    context, last = engine.context("nightly", START), clone(model)
     last.output.bias.data[0] += 0.5  # so that the trips pull away from it
-    inputs = Inputs.of(course.exam(1000))
+    inputs = Inputs.of(context.holdout(1000))
 
     def distance(distillation):
         before, after = (
-            each.answer(inputs, engine.calendar) for each in (last, stages.nightly(course, last, distillation))
+            each.answer(inputs, engine.calendar) for each in (last, stages.nightly(context, last, distillation))
         )
         return abs(after - before)[:, 0].mean()
 
@@ -105,22 +105,22 @@ def test_distillation_holds_a_night_close_to_the_last(engine, model):
 
 
 def test_the_guard_refuses_a_small_move_that_wrecks_the_answers(engine, model):
-    exam, wrecked = engine.course("nightly", START).exam(1000), fork(model)
+    holdout, wrecked = engine.context("nightly", START).holdout(1000), fork(model)
     wrecked.deep.output.bias.data += 0.8
-    assert guard.clearly_worse(model, model, exam, engine.calendar) is None
-    assert "held-out trips" in guard.clearly_worse(wrecked, model, exam, engine.calendar)
+    assert guard.clearly_worse(model, model, holdout, engine.calendar) is None
+    assert "held-out trips" in guard.clearly_worse(wrecked, model, holdout, engine.calendar)
 
 
 def test_stored_history_is_no_easier_than_trips_that_the_profile_never_saw(engine):
-    course = engine.course("initial", START)
-    trips, network = course.trips(course.segments), engine.network
+    context = engine.context("initial", START)
+    trips, network = context.trips(context.segments), engine.network
     routes = Routes.of(trips)
     shape = shape_of(routes, network)
 
     def error(profile):
-        inputs = Traffic.empty(network, engine.calendar).inputs(profile, routes, shape)
+        inputs = LiveTraffic.empty(network, engine.calendar).inputs(profile, routes, shape)
         return abs(link_time_sum(network, inputs, shape.share) - trips["duration_s"].to_numpy()).mean()
 
-    fitted = fit_profile(network, engine.calendar, course.history, course.segments)
+    fitted = fit_profile(network, engine.calendar, context.history, context.segments)
     in_sample, untrained = error(fitted), error(fitted.blank(network))
     assert in_sample < (trips["link_sum_s"] - trips["duration_s"]).abs().mean() < untrained

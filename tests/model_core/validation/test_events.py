@@ -3,9 +3,9 @@ import math
 import polars as pl
 import pytest
 
-from model_core.errors import InputError
-from model_core.records import READINGS, SLOT_S, TRIPS
-from model_core.validation import events_of
+from dseta.model_core.errors import InputError
+from dseta.model_core.events.records import READINGS, SLOT_S, TRIPS
+from dseta.model_core.validation import events_of
 from tests.support.street import NOON, READING, STREET, TRIP, ZONE
 
 

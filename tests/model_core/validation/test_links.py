@@ -2,8 +2,8 @@ import polars as pl
 import pytest
 import shapely
 
-from model_core.errors import InputError
-from model_core.validation import network_of
+from dseta.model_core.errors import InputError
+from dseta.model_core.validation import network_of
 
 PLAIN = ["LINESTRING (-8.61 41.14, -8.620000000000001 41.15)", "LINESTRING(0 -0.0,1 2, 179.9999999 -90)"]
 

@@ -8,14 +8,14 @@ from jsonschema import Draft4Validator, Draft202012Validator, validators
 from typer.testing import CliRunner
 
 from dseta.cli import app
-from model_core.matching.fixes import FIELDS
-from model_core.messages import Alert
-from model_core.records import Reject
-from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
-from model_core.validation.numbers import RANGES
-from model_core.validation.schemas import topic_schema
-from streams.gps.messages import decode_fixes
-from streams.messages.decoding import Decoder
+from dseta.model_core.events.messages import Alert
+from dseta.model_core.events.records import Reject
+from dseta.model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
+from dseta.model_core.validation.fixes import FIELDS
+from dseta.model_core.validation.numbers import RANGES
+from dseta.model_core.validation.schemas import topic_schema
+from dseta.streams.gps.messages import decode_fixes
+from dseta.streams.messages.decoding import Decoder
 from tests.support.street import NOON, READING, STREET, TRIP, ZONE, spoilt
 
 # To later drafts 1e300 is an integer, though it has lost the digits that would make it an id.

@@ -5,9 +5,9 @@ from zoneinfo import ZoneInfo
 import polars as pl
 import pytest
 
-from model_core.validation.numbers import NOT_A_NUMBER, numbers
-from model_core.validation.raw import MISSING, with_reasons
-from model_core.validation.times import AMBIGUOUS, NONEXISTENT, NOT_A_TIME, OUT_OF_SPAN, parse_times
+from dseta.model_core.validation.numbers import NOT_A_NUMBER, numbers
+from dseta.model_core.validation.raw import MISSING, with_reasons
+from dseta.model_core.validation.times import AMBIGUOUS, NONEXISTENT, NOT_A_TIME, OUT_OF_SPAN, parse_times
 from tests.support.street import NOON, ZONE
 
 

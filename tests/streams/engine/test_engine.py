@@ -8,19 +8,19 @@ import numpy as np
 import polars as pl
 import pytest
 
+from dseta.model_core.errors import InputError
+from dseta.model_core.events.messages import Alert, Update, Verdict
+from dseta.model_core.events.records import Events, Routes
+from dseta.model_core.models.weights import fork
+from dseta.model_core.releases.snapshot import Snapshot
+from dseta.model_core.settings import LearningSettings
+from dseta.model_core.traffic.inputs import Inputs
+from dseta.model_core.training import stages
+from dseta.model_core.validation import events_of, network_of
+from dseta.replay_store.check import stored_readings
+from dseta.replay_store.store import Store
 from dseta.simulator import TINY
-from model_core.errors import InputError
-from model_core.messages import Alert, Update, Verdict
-from model_core.models.weights import fork
-from model_core.records import Events, Routes
-from model_core.settings import LearningSettings
-from model_core.snapshot import Snapshot
-from model_core.traffic.inputs import Inputs
-from model_core.training import stages
-from model_core.validation import events_of, network_of
-from replay_store.check import stored_readings
-from replay_store.store import Store
-from streams.engine import Engine
+from dseta.streams.engine import Engine
 from tests.support.engines import between, letters, open_engine, same_weights, stored_trips, trained_store
 from tests.support.updates import ZONE, tiny_city
 
@@ -185,7 +185,7 @@ def test_an_hour_of_tripled_durations_or_of_milliseconds_is_quarantined_and_neve
         engine.ingest(stretched(between(events, START, NIGHT), at(8), at(9), factor))
         engine.run_until(NIGHT)
         assert [segment.end for segment in store.segments() if segment.quarantined] == [at(9)]
-        assert at(9) not in [segment.end for segment in engine.course("nightly", NIGHT).segments]
+        assert at(9) not in [segment.end for segment in engine.context("nightly", NIGHT).segments]
         assert [alert.time for alert in letters(engine, Alert) if alert.kind == "hour-quarantined"] == [at(9)]
         assert len(stored_trips(store)) == len(between(events, stop=NIGHT).trips)
         tomorrow = between(events, NIGHT).trips
@@ -229,7 +229,7 @@ def test_readings_that_are_sent_again_days_later_are_stored_once(path, events):
 
 @pytest.mark.parametrize(("shift", "reason"), [(np.nan, "not finite"), (5.0, "of their norm")])
 def test_a_refused_update_raises_an_alert_and_the_old_model_serves_on(path, events, monkeypatch, shift, reason):
-    def wreck(course, last):
+    def wreck(context, last):
         model = fork(last)
         for weight in model.deep.parameters():
             weight.data += shift
@@ -387,7 +387,7 @@ def test_without_a_feed_link_times_become_traffic_for_the_vehicle_types_that_cou
     [("Europe/Lisbon", "2024-03-30", 71), ("Europe/Lisbon", "2024-10-26", 73), ("Asia/Kathmandu", "2024-05-01", 72)],
 )
 def test_each_local_date_has_one_night_and_no_hour_is_lost(tmp_path, events, monkeypatch, zone, start, hours):
-    monkeypatch.setattr("streams.engine.schedule.FEWEST_TRIPS", 1000)  # no profile is fitted between the nights
+    monkeypatch.setattr("dseta.streams.engine.schedule.FEWEST_TRIPS", 1000)  # no profile is fitted between the nights
     zone = ZoneInfo(zone)
     midnight = datetime.fromisoformat(start).replace(tzinfo=zone).timestamp()
     times = pl.Series(midnight + HOUR * (np.arange(hours) + 0.5))

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from streams.engine.stats import LiveError
+from dseta.streams.engine.stats import LiveError
 
 
 def scored(noise, trips, seed=0, baseline=None):

@@ -6,18 +6,18 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
+from dseta.model_core.arrays.bundle import pack, unpack
+from dseta.model_core.errors import DsetaError, FormatError, InputError
+from dseta.model_core.events.messages import Alert, Update, Verdict
+from dseta.model_core.events.records import Events, Routes
+from dseta.model_core.releases.snapshot import Snapshot
+from dseta.model_core.validation import network_of
+from dseta.replay_store.check import check
+from dseta.replay_store.store import Store
+from dseta.serving.kafka import Cluster
+from dseta.serving.publisher import Publisher
 from dseta.simulator import TINY
-from model_core.bundle import pack, unpack
-from model_core.errors import DsetaError, FormatError, InputError
-from model_core.messages import Alert, Update, Verdict
-from model_core.records import Events, Routes
-from model_core.snapshot import Snapshot
-from model_core.validation import network_of
-from replay_store.check import check
-from replay_store.store import Store
-from serving.kafka import Cluster
-from serving.publisher import Publisher
-from streams.service.sinks import KafkaSink, served_beyond
+from dseta.streams.service.sinks import KafkaSink, served_beyond
 from tests.support.engines import between, letters, open_engine, same_weights, trained_store
 from tests.support.updates import tiny_city
 
@@ -35,7 +35,7 @@ def served(tmp_path_factory, events):
     with open_engine(trained_store(tmp_path_factory.mktemp("lost"))) as (engine, _):
         engine.ingest(between(events, START, LOST))
         engine.run_until(LOST)
-        return Snapshot.of(Update("base", 1, "", 0, engine.snapshot().base_payload()))
+        return Snapshot.of(Update("base", 1, "", 0, engine.snapshot().checkpoint_payload()))
 
 
 def test_a_restored_store_publishes_nothing_until_it_has_caught_up_and_then_at_once(tmp_path, events, served):
@@ -63,9 +63,9 @@ def test_where_the_topics_kept_little_the_served_model_and_its_profile_live_on(t
         assert letters(engine, Update)[0].version == served.version
         assert {verdict.stage for verdict in letters(engine, Verdict) if verdict.time > LOST + 3600} == {"hourly"}
     with open_engine(tmp_path) as (engine, _):
-        base = engine.snapshot().release.base
-    assert base.version == served.release.base.version
-    assert same_weights(base.model, served.release.base.model)
+        base = engine.snapshot().release.checkpoint
+    assert base.version == served.release.checkpoint.version
+    assert same_weights(base.model, served.release.checkpoint.model)
 
 
 def test_a_new_store_numbers_the_links_as_the_served_model_does(tmp_path, events, served):
@@ -101,7 +101,7 @@ def test_only_a_store_that_has_not_made_the_newest_update_is_behind(tmp_path, ev
 
 
 def test_a_model_of_an_unknown_format_is_not_written_over(tmp_path, brokers, city, served):
-    cluster, (header, groups) = Cluster(brokers, city), unpack(served.base_payload())
+    cluster, (header, groups) = Cluster(brokers, city), unpack(served.checkpoint_payload())
     Publisher(cluster).publish([Update("base", 1, served.version, served.clock, pack(header | {"format": 99}, groups))])
     with Store(tmp_path) as store, pytest.raises(FormatError, match="format 99"):
         served_beyond(store, cluster)

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from dseta.model_core.events.messages import Alert, Verdict
+from dseta.model_core.events.records import Events, Routes
+from dseta.model_core.validation import network_of
 from dseta.simulator import TINY
-from model_core.messages import Alert, Verdict
-from model_core.records import Events, Routes
-from model_core.validation import network_of
 from tests.support.engines import between, letters, open_engine
 from tests.support.updates import tiny_city
 

@@ -5,10 +5,10 @@ import polars as pl
 import pytest
 import shapely
 
-from model_core.errors import InputError
-from model_core.layout import LayoutSettings
-from streams.files import tables
-from streams.files.readers import read_events, read_network
+from dseta.model_core.errors import InputError
+from dseta.model_core.events.layout import LayoutSettings
+from dseta.streams.files import tables
+from dseta.streams.files.readers import read_events, read_network
 from tests.support.folders import DATA
 from tests.support.street import NOON, READING, STREET, TRIP, ZONE
 

@@ -8,9 +8,9 @@ import pytest
 from typer.testing import CliRunner
 
 from dseta.cli import app
-from model_core.matching.matcher import Matcher
-from streams.files.readers import read_events, read_network
-from streams.gps.files import match_file
+from dseta.model_core.matching.matcher import Matcher
+from dseta.streams.files.readers import read_events, read_network
+from dseta.streams.gps.files import match_file
 from tests.support.folders import DATA
 from tests.support.roads import START, drive, fixes_of, grid_streets, link_table, route
 

@@ -7,10 +7,10 @@ from contextlib import closing
 import pytest
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from model_core.matching.matcher import Matcher
-from serving.kafka import Cluster
-from serving.settings import KafkaSettings
-from streams.gps.service import match_from_kafka
+from dseta.model_core.matching.matcher import Matcher
+from dseta.serving.kafka import Cluster
+from dseta.serving.settings import KafkaSettings
+from dseta.streams.gps.service import match_from_kafka
 from tests.support.registry import framed, registry_server
 from tests.support.roads import drive, fixes_of, grid, grid_streets, link_table, route
 from tests.support.streams import in_background, read_topic, send
@@ -93,7 +93,7 @@ def test_a_matcher_waits_for_a_partition_that_has_no_leader_yet(cluster, monkeyp
             return super().get_watermark_offsets(*given, **named)
 
     send(cluster, "gps", [whole("whole")])
-    monkeypatch.setattr("serving.kafka.Consumer", Electing)
+    monkeypatch.setattr("dseta.serving.kafka.Consumer", Electing)
     with in_background(match_from_kafka(Matcher(grid()), cluster, None, 1)) as task:
         wait_for(lambda: not errors)
         wait_for(lambda: task.done() or read_topic(cluster, "trips"))

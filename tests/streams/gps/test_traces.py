@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streams.gps.traces import FIX_BYTES, MAX_FIXES, OpenTraces
+from dseta.streams.gps.traces import FIX_BYTES, MAX_FIXES, OpenTraces
 
 
 def feed(traces, log, start=0):

@@ -3,14 +3,14 @@ from contextlib import closing
 
 import pytest
 
+from dseta.model_core.errors import InputError
+from dseta.model_core.events.layout import LayoutSettings
+from dseta.serving.kafka import Cluster
+from dseta.serving.settings import KafkaSettings, RegistrySettings
 from dseta.settings import load_settings
-from model_core.errors import InputError
-from model_core.layout import LayoutSettings
-from serving.kafka import Cluster
-from serving.settings import KafkaSettings, RegistrySettings
-from streams.kafka import topic_reader
-from streams.messages.avro import NOT_AVRO, UNKNOWN_SCHEMA, Registry, RegistryError
-from streams.messages.decoding import MAYBE_AVRO, Decoder
+from dseta.streams.kafka import topic_reader
+from dseta.streams.messages.avro import NOT_AVRO, UNKNOWN_SCHEMA, Registry, RegistryError
+from dseta.streams.messages.decoding import MAYBE_AVRO, Decoder
 from tests.support.registry import PASSWORD, TRIP_SCHEMA, framed, registry_server
 from tests.support.serving import eventually
 from tests.support.streams import send

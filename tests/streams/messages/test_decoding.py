@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model_core.layout import LayoutSettings
-from model_core.records import READINGS, TRIPS, Reject
-from model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
-from model_core.validation.json_lists import count_items
-from streams.messages.decoding import (
+from dseta.model_core.events.layout import LayoutSettings
+from dseta.model_core.events.records import READINGS, TRIPS, Reject
+from dseta.model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
+from dseta.model_core.validation.json_lists import count_items
+from dseta.streams.messages.decoding import (
     MAX_FAULTS,
     MAX_RECORD_BYTES,
     MAX_RECORDS,
@@ -186,7 +186,7 @@ def test_a_batch_gives_the_same_however_it_is_parted(kind, record, monkeypatch):
         values.insert(random.randrange(8), random.choice([None, b"[]", b"[7, %s]" % values[0]]))
         results = []
         for size in (100, 3, 1):
-            monkeypatch.setattr("streams.messages.decoding.PART_MESSAGES", size)
+            monkeypatch.setattr("dseta.streams.messages.decoding.PART_MESSAGES", size)
             decoded = DECODER.decode(kind, values)
             results.append((decoded.rows.rows(), decoded.message.tolist(), decoded.faults))
         assert results[0] == results[1] == results[2], values

@@ -6,7 +6,7 @@ from confluent_kafka.cimpl import NewTopic
 from typer.testing import CliRunner
 
 from dseta.cli import app
-from serving.kafka import Cluster
+from dseta.serving.kafka import Cluster
 from tests.support.streams import send
 from tests.support.street import NOON
 

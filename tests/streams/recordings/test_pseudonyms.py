@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from dseta.model_core.events.layout import LayoutSettings
+from dseta.model_core.events.records import label_key
+from dseta.model_core.models.weights import weights_of
+from dseta.model_core.traffic.live import HINDSIGHT_S
+from dseta.streams.recordings.pseudonyms import pseudonymised
+from dseta.streams.recordings.recording import Recording
 from dseta.testing import Replay
-from model_core.layout import LayoutSettings
-from model_core.models.weights import weights_of
-from model_core.records import label_key
-from model_core.traffic.live import HINDSIGHT_S
-from streams.recordings.pseudonyms import pseudonymised
-from streams.recordings.recording import Recording
 from tests.support.recordings import a_trip, at, tiny_recording, with_messages
 
 NAME, NUMBER = "maria-rossi", 20000589

@@ -7,13 +7,13 @@ from confluent_kafka.admin import NewTopic
 from typer.testing import CliRunner
 
 from dseta.cli import app
-from model_core.errors import InputError
-from model_core.release import UNTRAINED
-from serving.kafka import Cluster
-from serving.publisher import Publisher
-from streams.recordings.archive import SLICE_BYTES
-from streams.recordings.recorder import BATCH_MESSAGES
-from streams.recordings.recording import Recording
+from dseta.model_core.errors import InputError
+from dseta.model_core.releases.release import UNTRAINED
+from dseta.serving.kafka import Cluster
+from dseta.serving.publisher import Publisher
+from dseta.streams.recordings.archive import SLICE_BYTES
+from dseta.streams.recordings.recorder import BATCH_MESSAGES
+from dseta.streams.recordings.recording import Recording
 from tests.support.processes import started
 from tests.support.recordings import a_trip, at, tiny_recording
 from tests.support.serving import call
@@ -62,15 +62,15 @@ def test_a_live_feed_is_recorded_with_its_order_its_receipt_times_and_its_bad_me
     assert trips["value"].to_list() == values[1:-1]
     assert trips["time"].to_list() == [at(hour) for hour in hours[1:-1]]
     assert trips.select("partition", "offset").rows() == [(1, 0), (0, 1), (0, 2), (0, 3), (0, 4)]
-    assert recording.served.base_payload() == tiny_recording(1.5).served.base_payload()
+    assert recording.served.checkpoint_payload() == tiny_recording(1.5).served.checkpoint_payload()
 
 
 @pytest.mark.parametrize(("slice_bytes", "polled"), [(SLICE_BYTES, BATCH_MESSAGES), (1, BATCH_MESSAGES), (1, 1)])
 def test_old_events_that_were_sent_again_are_recorded_by_their_own_times(
     cluster, record, brokers, tmp_path, monkeypatch, slice_bytes, polled
 ):
-    monkeypatch.setattr("streams.recordings.archive.SLICE_BYTES", slice_bytes)
-    monkeypatch.setattr("streams.recordings.recorder.BATCH_MESSAGES", polled)
+    monkeypatch.setattr("dseta.streams.recordings.archive.SLICE_BYTES", slice_bytes)
+    monkeypatch.setattr("dseta.streams.recordings.recorder.BATCH_MESSAGES", polled)
     stray = a_trip(7 * 24)
     values = encoded(b"early", stray, a_trip(0.5), a_trip(1.5), stray, None, a_trip(1.25), a_trip(2), *[a_trip(4)] * 3)
     send(cluster, "trips", values)
@@ -83,14 +83,14 @@ def test_old_events_that_were_sent_again_are_recorded_by_their_own_times(
 
 
 def test_two_strays_at_the_end_of_a_poll_do_not_end_the_recording(cluster, record, monkeypatch):
-    monkeypatch.setattr("streams.recordings.recorder.BATCH_MESSAGES", 50)
+    monkeypatch.setattr("dseta.streams.recordings.recorder.BATCH_MESSAGES", 50)
     values = encoded(*(a_trip(7 * 24 if number % 50 > 47 else 1 + number / 100) for number in range(1, 130)))
     send(cluster, "trips", [a_trip(1), *values])
     assert record(1, 3).messages["trips"]["value"].to_list() == values
 
 
 def test_two_strays_before_a_run_of_bad_messages_do_not_end_the_recording(cluster, record, monkeypatch):
-    monkeypatch.setattr("streams.recordings.recorder.BATCH_MESSAGES", 10)
+    monkeypatch.setattr("dseta.streams.recordings.recorder.BATCH_MESSAGES", 10)
     trips = [a_trip(1 + number / 200) for number in range(1, 160)]
     values = encoded(*trips[:80], a_trip(7 * 24), a_trip(7 * 24), *[b"bad"] * 60, *trips[80:])
     send(cluster, "trips", [a_trip(1), *values])

@@ -6,9 +6,9 @@ from itertools import product
 import pytest
 from polars.testing import assert_frame_equal
 
-from model_core.errors import FormatError, InputError
-from streams.recordings.archive import FORMAT, KINDS, MESSAGES, Archive, Header
-from streams.recordings.recording import Recording
+from dseta.model_core.errors import FormatError, InputError
+from dseta.streams.recordings.archive import FORMAT, KINDS, MESSAGES, Archive, Header
+from dseta.streams.recordings.recording import Recording
 from tests.support.engines import between
 from tests.support.recordings import a_trip, at, tiny_recording, with_messages
 from tests.support.updates import tiny_city
@@ -21,7 +21,7 @@ def test_a_saved_recording_gives_the_events_of_its_span_and_the_model_of_its_sta
     assert_frame_equal(events.trips, expected.trips)
     assert_frame_equal(events.readings, expected.readings)
     assert (recording.start, recording.end, recording.served.trained_at) == (at(15), at(18), at(15))
-    assert recording.served.base_payload() == tiny_recording(15, 18).served.base_payload()
+    assert recording.served.checkpoint_payload() == tiny_recording(15, 18).served.checkpoint_payload()
 
 
 def test_an_event_is_known_no_sooner_than_it_was_received_and_strays_are_rejected():

@@ -10,16 +10,16 @@ from rich.progress import Progress
 from typer.testing import CliRunner
 
 from dseta.cli import app
+from dseta.model_core.arrays.bundle import pack, unpack
+from dseta.model_core.errors import FormatError
+from dseta.model_core.events.layout import STANDARD, LayoutSettings
+from dseta.serving.kafka import Cluster
 from dseta.simulator import Scenario, simulate
-from model_core.bundle import pack, unpack
-from model_core.errors import FormatError
-from model_core.layout import STANDARD, LayoutSettings
-from serving.kafka import Cluster
-from streams.files.feeds import traffic_messages, trip_messages
-from streams.files.readers import read_events, read_network
-from streams.messages.decoding import Decoder
-from streams.recordings.archive import FORMAT, Archive, Header
-from streams.recordings.replay import replay
+from dseta.streams.files.feeds import traffic_messages, trip_messages
+from dseta.streams.files.readers import read_events, read_network
+from dseta.streams.messages.decoding import Decoder
+from dseta.streams.recordings.archive import FORMAT, Archive, Header
+from dseta.streams.recordings.replay import replay
 from tests.support.kafka import free_port
 from tests.support.processes import imported_by
 from tests.support.recordings import tiny_recording
@@ -114,7 +114,7 @@ def test_shuffled_files_go_out_in_time_order_with_their_bad_lines(town, network,
 def test_a_paced_replay_keeps_the_gaps_but_does_not_wait_for_a_stray(brokers, city, monkeypatch):
     waits = []
     monkeypatch.setattr(
-        "streams.recordings.replay.time", type("Time", (), {"monotonic": lambda: 0, "sleep": waits.append})
+        "dseta.streams.recordings.replay.time", type("Time", (), {"monotonic": lambda: 0, "sleep": waits.append})
     )
     times = 1.7e9 + np.array([0, 60, 180, 240, 300, 2e9])
     replay(Cluster(brokers, city), {"trips": iter([(times, [b"{}"] * 6)])}, Progress(disable=True), speed=60)
@@ -131,7 +131,7 @@ def test_a_recording_is_replayed_without_torch(brokers, city, tmp_path):
 @pytest.mark.parametrize("part", ["layout", "zone", "network", "release", "hourly", "whole"])
 def test_a_sound_zip_with_a_damaged_part_is_refused_before_kafka_is_asked(tmp_path, part):
     recording, layout = tiny_recording(15, 18), {"speed_unit": "knots"} if part == "layout" else {}
-    header, groups = unpack(recording.served.base_payload())
+    header, groups = unpack(recording.served.checkpoint_payload())
     whole = {name: data[:-1] if name == part else data for name, data in groups["whole"].items()}
     model = pack(header | ({"zone": 2} if part == "zone" else {}), {} if part == "whole" else {"whole": whole})
     Archive(Header(FORMAT, recording.end, 0, layout), model, recording.messages).save(path := tmp_path / "a.dseta")

@@ -10,14 +10,14 @@ import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
-from model_core.errors import DsetaError
-from serving.kafka import Cluster
-from serving.settings import HttpSettings, KafkaSettings
-from streams.files.readers import read_network
-from streams.messages.decoding import Decoder
-from streams.service.lease import Lease
-from streams.service.process import learn_from_kafka
-from streams.settings import StreamSettings
+from dseta.model_core.errors import DsetaError
+from dseta.serving.kafka import Cluster
+from dseta.serving.settings import HttpSettings, KafkaSettings
+from dseta.streams.files.readers import read_network
+from dseta.streams.messages.decoding import Decoder
+from dseta.streams.service.lease import Lease
+from dseta.streams.service.process import learn_from_kafka
+from dseta.streams.settings import StreamSettings
 from tests.support.kafka import PASSWORD, USER, free_port
 from tests.support.registry import TRIP_SCHEMA, framed, registry_server
 from tests.support.serving import call, eventually, is_listening
@@ -97,7 +97,7 @@ def test_bad_messages_are_rejected_with_offset_and_reason_and_the_rest_are_learn
 
 
 def test_a_backlog_is_read_in_time_order_and_waits_for_training(cluster, engine, learning, monkeypatch):
-    monkeypatch.setattr("streams.kafka.topic_reader.BATCH_MESSAGES", 50)
+    monkeypatch.setattr("dseta.streams.kafka.topic_reader.BATCH_MESSAGES", 50)
     add_partitions(cluster, "trips", 2)
     send(cluster, "trips", [trip(minute) for minute in range(2400) if minute % 10])
     send(cluster, "trips", trips(0, 2400, 10), partition=1)
@@ -119,7 +119,7 @@ def test_a_backlog_is_read_in_time_order_and_waits_for_training(cluster, engine,
 
 
 def test_a_live_stream_goes_on_during_training_and_a_hung_job_is_given_up(cluster, engine, learning, monkeypatch):
-    monkeypatch.setattr("streams.service.learner.HUNG_S", 0)
+    monkeypatch.setattr("dseta.streams.service.learner.HUNG_S", 0)
     engine.jobs.append(job := ScriptedJob(START + 60, deaf=True))
     send(cluster, "trips", trips(3))
     with learning(cluster):
@@ -190,7 +190,7 @@ def test_a_failed_write_ends_the_learner_with_nothing_skipped(cluster, engine, l
 
 
 def test_over_tls_and_sasl_it_reports_a_broker_restart_and_goes_on(broker, city, engine, learning, monkeypatch):
-    monkeypatch.setattr("streams.service.kafka_source.UNREACHABLE_S", 2)
+    monkeypatch.setattr("dseta.streams.service.kafka_source.UNREACHABLE_S", 2)
     login = {"sasl_mechanism": "SCRAM-SHA-256", "sasl_username": USER, "sasl_password": PASSWORD}
     settings = KafkaSettings(security_protocol="SASL_SSL", ssl_ca_location=broker.ca_file, **login)
     cluster = Cluster(broker.sasl_address, city, settings)
@@ -220,7 +220,7 @@ def test_while_the_schema_registry_is_away_it_says_so_and_skips_nothing(cluster,
 
 
 def test_a_second_learner_is_turned_away_and_a_restarted_one_is_not(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr("streams.service.lease.WAIT_S", 2)
+    monkeypatch.setattr("dseta.streams.service.lease.WAIT_S", 2)
     with closing(Lease(cluster, tmp_path / "first")) as first:
         first.acquire()
     with closing(Lease(cluster, tmp_path / "first")) as restarted:

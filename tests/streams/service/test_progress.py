@@ -1,12 +1,12 @@
 from types import SimpleNamespace
 
-from streams.service.learner import STALLED_S
-from streams.service.progress import Progress
+from dseta.streams.service.learner import STALLED_S
+from dseta.streams.service.progress import Progress
 
 
 def test_only_messages_that_wait_with_nothing_stored_and_no_training_are_a_fault(monkeypatch):
     clock, learner, lag = [0], SimpleNamespace(offsets={"a": 1}, training=None), {"a": 0}
-    monkeypatch.setattr("streams.service.progress.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr("dseta.streams.service.progress.time", SimpleNamespace(monotonic=lambda: clock[0]))
     progress = Progress(learner, lambda: lag)
 
     def later():

@@ -9,11 +9,11 @@ import pytest
 from playwright.sync_api import expect
 
 from dseta.live_demo import play
-from serving.settings import HttpSettings
-from streams.messages.decoding import Decoder
-from streams.recordings.archive import feeds_of
-from streams.service.process import learn_from_http
-from streams.settings import StreamSettings
+from dseta.serving.settings import HttpSettings
+from dseta.streams.messages.decoding import Decoder
+from dseta.streams.recordings.archive import feeds_of
+from dseta.streams.service.process import learn_from_http
+from dseta.streams.settings import StreamSettings
 from tests.support.browser import browser_page
 from tests.support.engines import open_engine
 from tests.support.kafka import free_port

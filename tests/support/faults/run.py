@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from model_core.records import SLOT_S
-from model_core.snapshot import decode_network
-from replay_store.check import check, stored_readings, stored_trips
-from replay_store.store import Store
-from serving.publisher import Publisher
+from dseta.model_core.events.records import SLOT_S
+from dseta.model_core.releases.snapshot import decode_network
+from dseta.replay_store.check import check, stored_readings, stored_trips
+from dseta.replay_store.store import Store
+from dseta.serving.publisher import Publisher
 from tests.support.faults.deployment import Deployment
 from tests.support.faults.kinds import FAULTS
 from tests.support.serving import call, eventually

@@ -9,16 +9,16 @@ import os
 import signal
 import threading
 
-from model_core.calibration import Calibration
-from model_core.models.weights import fork
-from model_core.snapshot import Snapshot
-from model_core.traffic.live import Traffic
-from model_core.training import stages
-from serving.predictor import Served
-from serving.publisher import Publisher
-from streams.engine import Engine, jobs
-from streams.service import learner, lease
-from streams.service.sinks import KafkaSink
+from dseta.model_core.accuracy.calibration import Calibration
+from dseta.model_core.models.weights import fork
+from dseta.model_core.releases.snapshot import Snapshot
+from dseta.model_core.traffic.live import LiveTraffic
+from dseta.model_core.training import stages
+from dseta.serving.predictor import Served
+from dseta.serving.publisher import Publisher
+from dseta.streams.engine import Engine, jobs
+from dseta.streams.service import learner, lease
+from dseta.streams.service.sinks import KafkaSink
 
 
 def install(folder, queries):
@@ -49,22 +49,22 @@ def install(folder, queries):
 
     hourly, run_round = stages.hourly, jobs.run_round
 
-    def faulty_hourly(course, last):
+    def faulty_hourly(context, last):
         if sprung("hang"):
             threading.Event().wait()
         if not sprung("wreck"):
-            return hourly(course, last)
+            return hourly(context, last)
         model = fork(last)
         for weight in model.deep.parameters():
             weight.data += 1
         return model
 
-    def witnessed_round(stage, course, live):
+    def witnessed_round(stage, context, live):
         """Notes the answers of each model that passes the guard, before any worker can have it."""
-        outcome = run_round(stage, course, live)
+        outcome = run_round(stage, context, live)
         if outcome.release:
             snapshot = Snapshot(
-                outcome.release, Traffic.empty(course.network, course.calendar), Calibration(), course.time
+                outcome.release, LiveTraffic.empty(context.network, context.calendar), Calibration(), context.time
             )
             with (folder / "guarded.jsonl").open("a") as file:
                 print(json.dumps(Served(snapshot, math.inf).answer(queries)), file=file)

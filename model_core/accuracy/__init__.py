@@ -1,0 +1,1 @@
+"""How good answers are, and the calibration of their intervals."""

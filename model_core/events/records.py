@@ -1,0 +1,157 @@
+"""Validated records, as columns. Times are epoch seconds; links are rows of the network."""
+
+import math
+import zlib
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from dseta.model_core.arrays import Array, Floats, Ints, flatten, offsets_of, text_buffers
+from dseta.model_core.arrays.kernels import kernel, take_runs
+
+SLOT_S = 300
+LABELS = ("driver_id", "vehicle_type", "weather")
+NUMBERS = ("rain_mm", "visibility_km", "start_offset_m", "end_offset_m")
+
+QUERIES = pl.Schema(
+    {
+        "depart": pl.Float64(),
+        "links": pl.List(pl.Int32()),
+        **dict.fromkeys(LABELS, pl.String()),
+        **dict.fromkeys(NUMBERS, pl.Float32()),
+    }
+)
+# `time` is when a record became known: its `received_at`, but no sooner than a trip's arrival or a slot's end.
+TRIPS = pl.Schema(
+    {
+        "trip_id": pl.String(),
+        "time": pl.Float64(),
+        **QUERIES,
+        "duration_s": pl.Float32(),
+        "link_times_s": pl.List(pl.Float32()),
+        "planned_links": pl.List(pl.Int32()),
+        "baseline_eta_s": pl.Float32(),
+    }
+)
+READINGS = pl.Schema(
+    {
+        "time": pl.Float64(),
+        "link": pl.Int32(),
+        "slot": pl.Int32(),  # slot_start // SLOT_S
+        "speed_kmh": pl.Float32(),
+        "flow": pl.Float32(),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Reject:
+    """A record that broke a rule."""
+
+    source: str  # a topic or a file
+    place: dict[str, int]  # partition and offset, or line, or row; and the item, within a message of arrays
+    field: str  # the field at fault, or "" when the record as a whole is
+    reason: str
+    record: str  # the start of the record, as text
+
+
+@dataclass(frozen=True)
+class Events:
+    """What a source hands to the engine."""
+
+    trips: pl.DataFrame = field(default_factory=TRIPS.to_frame)
+    readings: pl.DataFrame = field(default_factory=READINGS.to_frame)
+    rejects: list[Reject] = field(default_factory=list)
+
+    def spans(self, length_s: float) -> Iterator[tuple[float, Events]]:
+        """Sorted events a span of time at a time, each with its end. Spans that hold nothing are left out."""
+        frames = self.trips, self.readings
+        while any(map(len, frames)):
+            end = math.ceil(min(frame["time"][0] for frame in frames if len(frame)) / length_s) * length_s
+            trips, readings = (bisect_right(frame["time"], end) for frame in frames)
+            yield end, Events(frames[0][:trips], frames[1][:readings])
+            frames = frames[0][trips:], frames[1][readings:]
+
+
+def label_key(name: str, value: str | None) -> int:
+    """A number for one driver, vehicle type or kind of weather, the same in every process; 0 for none."""
+    return 0 if value is None else zlib.crc32(f"{name}={value}".encode())
+
+
+def label_keys(name: str, labels: pl.Series) -> Ints:
+    """`label_key` for a column."""
+    if labels.null_count() == len(labels):
+        return np.zeros(len(labels), np.int64)
+    texts = labels.to_arrow(compat_level=pl.CompatLevel.oldest())
+    keys = _continued_crc32(label_key(name, ""), *text_buffers(texts), _CRC_STEPS)
+    return keys * labels.is_not_null().to_numpy() if labels.has_nulls() else keys
+
+
+_CRC_STEPS = np.array([zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for byte in range(256)], np.int64)
+
+
+@kernel
+def _continued_crc32(start: int, data: Array, offsets: Ints, steps: Ints) -> Ints:
+    sums = np.empty(len(offsets) - 1, np.int64)
+    for row in range(len(sums)):
+        crc = start ^ 0xFFFFFFFF
+        for at in range(offsets[row], offsets[row + 1]):
+            crc = steps[(crc ^ data[at]) & 255] ^ (crc >> 8)
+        sums[row] = crc ^ 0xFFFFFFFF
+    return sums
+
+
+@dataclass(frozen=True)
+class Routes:
+    """A ragged batch of queries: route `i` drives `links[offsets[i]:offsets[i + 1]]`, which is never empty."""
+
+    links: Ints  # int32
+    offsets: Ints  # int64
+    depart: Floats  # float64
+    labels: Ints  # [routes, LABELS] int64, from `label_key`
+    numbers: Floats  # [routes, NUMBERS] float32, NaN for none
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame) -> Self:
+        """The routes of a frame with the columns of `QUERIES`."""
+        labels = np.stack([label_keys(name, frame[name]) for name in LABELS], axis=1)
+        numbers = np.stack([frame[name].to_numpy() for name in NUMBERS], axis=1)
+        return cls(*flatten(frame["links"]), frame["depart"].to_numpy(writable=True), labels, numbers)
+
+    def __len__(self) -> int:
+        return len(self.depart)
+
+    def __getitem__(self, rows: slice) -> Routes:
+        """A run of them, without a copy."""
+        first, stop, _ = rows.indices(len(self))
+        offsets = self.offsets[first : stop + 1]
+        links = self.links[offsets[0] : offsets[-1]]
+        return Routes(links, offsets - offsets[0], self.depart[rows], self.labels[rows], self.numbers[rows])
+
+    def runs(self, links: int) -> list[slice]:
+        """Rows in order, with about this many links in each run. No routes make one empty run."""
+        marks = np.arange(0, len(self.links) or 1, links)
+        starts = np.unique(self.offsets.searchsorted(marks, "right") - 1).tolist()
+        return list(map(slice, starts, [*starts[1:], len(self)], strict=True))
+
+    def take(self, rows: Ints) -> Routes:
+        offsets = offsets_of(self.offsets[rows + 1] - self.offsets[rows])
+        links = take_runs(self.links, self.offsets, rows, 1)
+        return Routes(links, offsets, self.depart[rows], self.labels[rows], self.numbers[rows])
+
+
+def as_planned(trips: pl.DataFrame) -> pl.DataFrame:
+    """The trips as they were asked about: on the planned route, where one is known."""
+    if trips["planned_links"].null_count() == len(trips):
+        return trips
+    driven, planned = pl.col("links"), pl.coalesce("planned_links", "links")
+    return trips.with_columns(
+        links=planned,
+        # An offset means nothing on another link.
+        start_offset_m=pl.when(planned.list.first() == driven.list.first()).then("start_offset_m"),
+        end_offset_m=pl.when(planned.list.last() == driven.list.last()).then("end_offset_m"),
+    )

@@ -1,0 +1,1 @@
+"""What is served: a release of the profile and the model, and a snapshot of it with live traffic."""

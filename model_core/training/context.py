@@ -1,0 +1,122 @@
+"""What one round of training works from: the stored days up to its time, served as batches."""
+
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+
+from dseta.model_core.arrays import Floats, Ints
+from dseta.model_core.events.calendar import Calendar
+from dseta.model_core.events.records import LABELS, label_key
+from dseta.model_core.models.base import Model
+from dseta.model_core.models.batch import LinkBatch, RouteBatch, batches_of
+from dseta.model_core.roads.network import Network
+from dseta.model_core.settings import LearningSettings
+from dseta.model_core.traffic.inputs import Inputs
+from dseta.model_core.training import distributed
+from dseta.model_core.training.history import BUFFER_TRIPS, History, Segment, latest, mixed_groups, trip_count
+from dseta.model_core.training.optimizer import TrainingBatch
+
+HELD_OUT_ONE_IN = 10
+# This share of trips is taught without live inputs, which is how a departure some hours ahead is asked about.
+BLIND = 0.05
+
+
+@dataclass(frozen=True)
+class TrainingContext:
+    network: Network
+    calendar: Calendar
+    history: History
+    segments: Sequence[Segment]  # in order, and none quarantined
+    time: float
+    settings: LearningSettings
+    tick: Callable[[], None] = field(default=lambda: None)  # called often; raises to stop the training
+    device: str = "cpu"
+    # Trains a first wide-deep model, or tonight's from last night's, in other processes.
+    delegate: Callable[[TrainingContext, Model | None], Model] | None = None
+
+    def random(self) -> np.random.Generator:
+        """Seeded by the time alone, so that a round is the same live and replayed."""
+        return np.random.default_rng(int(self.time))
+
+    def trips(self, segments: Sequence[Segment], withheld: Collection[Segment] = ()) -> pl.DataFrame:
+        """The segments' trips, less the held-out ones of those in `withheld`."""
+        whole = [self.history.trips(segment) for segment in segments if segment.trips and segment not in withheld]
+        if parts := [self.history.trips(segment) for segment in segments if segment.trips and segment in withheld]:
+            trips = pl.concat(parts, rechunk=True)
+            whole.append(trips.filter(~held_out(trips)))
+        return pl.concat(whole, rechunk=True)
+
+    def holdout(self, trips: int) -> pl.DataFrame:
+        """The held-out ones among this many of the latest trips."""
+        recent = self.trips(latest(self.segments, trips))
+        return recent.filter(held_out(recent))
+
+    def labels(self, segments: Sequence[Segment]) -> Ints:
+        """The keys of the drivers, vehicle types and kinds of weather that occur."""
+        found: set[tuple[str, str | None]] = set()
+        for frame in (self.history.trips(segment, LABELS) for segment in segments if segment.trips):
+            found.update((name, value) for name in LABELS for value in set(frame[name].to_list()))
+        return np.array([label_key(*label) for label in found], np.int64)
+
+    def replay(self, passes: Sequence[Sequence[Segment]], withheld: Sequence[Segment] = ()) -> Iterator[TrainingBatch]:
+        """Each pass's trips in random order, one pass after another. Memory holds one group of segments at a time."""
+        random, withholding = self.random(), frozenset(withheld)
+        batch_trips = batch_for(trip_count(set().union(*passes)))
+        for segments in passes:
+            for group in mixed_groups(segments, random):
+                for trips in self._buffers(group, withholding):
+                    yield from self.shuffled(trips, batch_trips, random)
+
+    def _buffers(self, group: Sequence[Segment], withheld: Collection[Segment]) -> Iterator[pl.DataFrame]:
+        """The group's trips in parts, each with a share of every segment."""
+        count = round(trip_count(group) / BUFFER_TRIPS)
+        if count <= 1:
+            yield self.trips(group, withheld)
+            return
+        frames = [self.trips([segment], withheld).drop("link_times_s", "planned_links") for segment in group]
+        for part in range(count):
+            yield pl.concat([frame.gather_every(count, part) for frame in frames], rechunk=True)
+
+    def shuffled(self, trips: pl.DataFrame, batch_trips: int, random: np.random.Generator) -> Iterator[TrainingBatch]:
+        if trips.is_empty():
+            return
+        batches = np.array_split(random.permutation(len(trips)), -(-len(trips) // batch_trips))
+        yield from self.batched(trips, batches, random)
+
+    def batched(
+        self, trips: pl.DataFrame, batches: Iterable[Ints], random: np.random.Generator, counting: Floats | float = 1.0
+    ) -> Iterator[TrainingBatch]:
+        """A lesson for each batch of rows. `counting` is a factor on each trip's weight."""
+        inputs, duration_s = Inputs.of(trips), trips["duration_s"].to_numpy()
+        # Halfway between minding relative errors and minding seconds.
+        weight = (counting * np.sqrt(trips["link_sum_s"].to_numpy() / 500)).astype(np.float32)
+        for batch in batches:
+            self.tick()
+            rows, blind = map(distributed.own_share, (batch, random.random(len(batch)) < BLIND))
+            links, routes = batches_of(self.network, self.calendar, inputs.take(rows).without_live(blind))
+            lesson = TrainingBatch(
+                links, routes, torch.from_numpy(duration_s[rows]), torch.from_numpy(weight[rows]), len(batch)
+            )
+            yield lesson if self.device == "cpu" else _moved(lesson, self.device)
+
+
+def held_out(trips: pl.DataFrame) -> pl.Series:
+    return pl.Series(
+        [zlib.crc32(name.encode()) % HELD_OUT_ONE_IN == 0 for name in trips["trip_id"].to_list()], dtype=pl.Boolean
+    )
+
+
+def batch_for(trips: int) -> int:
+    """More trips allow larger steps, and need them to finish in time."""
+    return int(np.clip(trips**0.5, 32, 1024))
+
+
+def _moved(value: Any, device: str) -> Any:
+    if isinstance(value, TrainingBatch | LinkBatch | RouteBatch):
+        return type(value)(*(_moved(part, device) for part in vars(value).values()))
+    return value.to(device) if isinstance(value, torch.Tensor) else value

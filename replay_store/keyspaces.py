@@ -1,0 +1,83 @@
+"""Typed ranges of keys in one RocksDB, and the batch that writes to several of them at once."""
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+from rocksdict import Rdict, WriteBatch
+
+Names = Sequence[str] | pl.Series
+
+
+@dataclass(frozen=True)
+class Keyspace[Value]:
+    db: Rdict
+    prefix: bytes
+    encode: Callable[[Value], bytes]
+    decode: Callable[[bytes], Value]
+
+    def key(self, name: str) -> bytes:
+        return self.prefix + name.encode()
+
+    def raw(self, name: str) -> bytes | None:
+        value: bytes | None = self.db.get(self.key(name))
+        return value
+
+    def get(self, name: str) -> Value | None:
+        raw = self.raw(name)
+        return None if raw is None else self.decode(raw)
+
+    def keys(self, names: Names) -> list[bytes]:
+        return (self.prefix.decode() + pl.Series(names, dtype=pl.String)).cast(pl.Binary).to_list()
+
+    def has(self, names: Names) -> list[bool]:
+        return [value is not None for value in self.db.get([*self.keys(names)]) or ()]
+
+    def names(self) -> list[str]:
+        """In order."""
+        return list(self.scan())
+
+    def scan(self) -> Iterator[str]:
+        for key in self.db.keys(from_key=self.prefix):
+            if not (isinstance(key, bytes) and key.startswith(self.prefix)):
+                break
+            yield key.removeprefix(self.prefix).decode()
+
+    def items(self) -> Iterator[tuple[str, Value]]:
+        return ((name, self.decode(self.raw(name) or b"")) for name in self.names())
+
+
+class Transaction:
+    """Changes that are stored together or not at all."""
+
+    def __init__(self) -> None:
+        self.writes = WriteBatch(raw_mode=True)
+
+    def put[Value](self, keyspace: Keyspace[Value], name: str, value: Value) -> None:
+        self.writes.put(keyspace.key(name), keyspace.encode(value))
+
+    def mark(self, keyspace: Keyspace[bytes], names: Names) -> None:
+        """Put keys that need no value."""
+        for key in keyspace.keys(names):
+            self.writes.put(key, b"")
+
+    def delete[Value](self, keyspace: Keyspace[Value], name: str) -> None:
+        self.writes.delete(keyspace.key(name))
+
+
+def numbered(number: float) -> str:
+    """A name that sorts as its number does."""
+    return f"{int(number):012d}"
+
+
+def encode_frame(frame: pl.DataFrame) -> bytes:
+    return frame.rechunk().write_ipc(None).getvalue()
+
+
+def compress_frame(frame: pl.DataFrame) -> bytes:
+    return frame.rechunk().write_ipc(None, compression="zstd").getvalue()
+
+
+def decode_frame(data: bytes, columns: Sequence[str] | None = None) -> pl.DataFrame:
+    return pl.read_ipc(io.BytesIO(data), columns=None if columns is None else list(columns))

@@ -1,0 +1,44 @@
+from datetime import date, datetime
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pytest
+
+from dseta.model_core.errors import InputError
+from dseta.model_core.events.calendar import DAY_SLOTS, Calendar, date_of, weekday
+
+
+@pytest.mark.parametrize("name", ["America/Los_Angeles", "Asia/Kathmandu", "Australia/Lord_Howe", "Africa/Casablanca"])
+def test_days_and_slots_agree_with_the_zones_own_rules(name):
+    zone = ZoneInfo(name)
+    calendar, times = Calendar.of(zone, country=""), np.random.default_rng(0).uniform(4e8, 4e9, 3000)
+    local = [datetime.fromtimestamp(time, zone) for time in times]
+    assert [date_of(day) for day in calendar.days(times)] == [moment.date() for moment in local]
+    slots = [moment.weekday() * DAY_SLOTS + moment.hour * 12 + moment.minute // 5 for moment in local]
+    assert calendar.week_slots(times).tolist() == slots
+    assert [weekday(day) for day in calendar.days(times)] == [moment.weekday() for moment in local]
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, [True, False, False]),
+        ({"country": ""}, [False, False, False]),
+        ({"country": "DE"}, [False, False, True]),
+        ({"extra": [date(2014, 6, 24)]}, [True, True, False]),
+    ],
+)
+def test_holidays_are_those_of_the_zones_country_unless_set(settings, expected):
+    calendar = Calendar.of(ZoneInfo("Europe/Lisbon"), **settings)
+    days = ("2014-06-10", "2014-06-24", "2014-10-03")
+    noons = np.array([calendar.timestamp(datetime.fromisoformat(f"{day}T12:00")) for day in days])
+    assert calendar.on_holiday(noons).tolist() == expected
+
+
+def test_a_zone_without_a_country_has_no_holidays():
+    assert not len(Calendar.of(ZoneInfo("UTC")).holidays)
+
+
+def test_an_unknown_country_is_refused_by_name():
+    with pytest.raises(InputError, match=r"learning\.country"):
+        Calendar.of(ZoneInfo("UTC"), "Atlantis")
