@@ -11,19 +11,24 @@ from numba.extending import intrinsic
 from numba.np.numpy_support import carray
 
 from dseta.model_core.arrays import Array, Floats, Ints
+from dseta.model_core.arrays.compiling import compiled
 
-_REORDERING = {"reassoc", "contract"}
 FETCH_AHEAD = 48  # rows that are on their way into the cache
 
 
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile with numba, once per installation. The result runs without the GIL."""
-    return cast(Function, numba.njit(cache=True, nogil=True)(function))
+    return compiled(function, nogil=True)
 
 
 def vectorised[Function: Callable[..., Any]](function: Function) -> Function:
     """As `kernel`, but free to reorder sums and to divide unchecked, which lets loops use vector instructions."""
-    return cast(Function, numba.njit(cache=True, nogil=True, fastmath=_REORDERING, error_model="numpy")(function))
+    return compiled(function, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+
+
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
+    """For a part of kernels, which is compiled into each of them."""
+    return compiled(function, inline="always")
 
 
 def emitted(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -66,13 +71,13 @@ def _on_stack(_: Any, like: Any) -> Any:
     return numba.types.CPointer(numba.float32)(like), emit
 
 
-@numba.njit(inline="always")
+@inlined
 def in_registers(like: tuple[int, ...]) -> Floats:
     """For a kernel's sums: as many zeros as the tuple is long, which need not go to memory. They cannot be returned."""
     return carray(_on_stack(like), len(like))
 
 
-@numba.njit(inline="always")
+@inlined
 def fetch_ahead(table: Array, rows: Ints, at: int) -> None:
     """For a kernel's loop over `rows` of a table that is larger than the cache."""
     prefetch(table, rows[np.uint64(min(at + FETCH_AHEAD, len(rows) - 1))])
