@@ -89,7 +89,7 @@ def _give_way() -> None:
 
 
 class _Builder(Subscriber):
-    pace = THROTTLED
+    throttle = THROTTLED
 
     def __init__(self, cluster: Cluster, pipes: Sequence[Connection]) -> None:
         self._pipes, self._sender = pipes, Exporter()

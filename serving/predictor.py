@@ -23,7 +23,7 @@ from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.releases.throttle import UNTHROTTLED, Throttle
 from dseta.model_core.validation.queries import QueryError, parse_queries
 from dseta.serving.answers import Answer, ErrorDetail, Refusal
-from dseta.serving.validation import vet, vetting
+from dseta.serving.validation import validate, validating
 
 Query = Mapping[str, Any]
 WARM_AHEAD_S = 20  # ample to encode every link of the largest city
@@ -36,11 +36,11 @@ class NotReadyError(DsetaError):
 
 def advance(snapshot: Snapshot | None, update: Update) -> Snapshot:
     """The snapshot after `update`, once it has answered a query. Raises FormatError for an update that is unusable."""
-    with vetting(f"{update.kind} update {update.sequence}"):
+    with validating(f"{update.kind} update {update.sequence}"):
         if snapshot is None and update.kind != "base":
             raise ValueError("it came before any base")
         after = snapshot.apply(update) if snapshot else Snapshot.of(update)
-        vet(after, snapshot)
+        validate(after, snapshot)
     return after
 
 
@@ -59,11 +59,13 @@ class Served:
     def is_warm(self) -> bool:
         return self.now() + WARM_AHEAD_S < self.warm_until
 
-    def warmed(self, pace: Throttle = UNTHROTTLED) -> Served:
+    def warmed(self, throttle: Throttle = UNTHROTTLED) -> Served:
         """With the link table of this slot, and of the next if that is about to begin."""
         now = self.now()
-        snapshot, last = self._at(now).warmed(now, pace), (now + WARM_AHEAD_S) // SLOT_S * SLOT_S
-        return Served(snapshot, self.published_at, last + SLOT_S, snapshot.warmed(last, pace) if last > now else None)
+        snapshot, last = self._at(now).warmed(now, throttle), (now + WARM_AHEAD_S) // SLOT_S * SLOT_S
+        return Served(
+            snapshot, self.published_at, last + SLOT_S, snapshot.warmed(last, throttle) if last > now else None
+        )
 
     def rehearse(self) -> None:
         """The first query would otherwise wait for the index of link ids and for kernels to load."""
@@ -123,7 +125,7 @@ def _fault(error: QueryError) -> ErrorDetail:
 class Predictor:
     """Safe to use from many threads at once."""
 
-    pace = UNTHROTTLED  # of encoding, once there is a version to serve meanwhile
+    throttle = UNTHROTTLED  # of encoding, once there is a version to serve meanwhile
 
     def __init__(self) -> None:
         self._served: Served | None = None
@@ -180,7 +182,7 @@ class Predictor:
     def _warm_again(self) -> None:
         try:
             if self._served:
-                self._install(self._served.warmed(self.pace))
+                self._install(self._served.warmed(self.throttle))
         finally:
             self._switching.release()
 
@@ -196,8 +198,8 @@ class Predictor:
     def switch(self, served: Served) -> None:
         """Warms it, which is slow, and then serves it."""
         with self._switching:
-            with vetting(f"the model {served.snapshot.version}"):
-                served = served.warmed(self.pace if self.ready else UNTHROTTLED)
+            with validating(f"the model {served.snapshot.version}"):
+                served = served.warmed(self.throttle if self.ready else UNTHROTTLED)
                 served.rehearse()
             self._install(served)
 
@@ -219,7 +221,7 @@ if sys.platform != "win32":
 def load(path: str | os.PathLike[str]) -> Predictor:
     """A predictor for a model file. A query without `depart` leaves at the present wall time."""
     snapshot, predictor = Snapshot.load(Path(path)), Predictor()
-    with vetting(str(path)):
-        vet(snapshot)
+    with validating(str(path)):
+        validate(snapshot)
     predictor.switch(Served(snapshot, published_at=snapshot.clock))
     return predictor

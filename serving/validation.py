@@ -17,7 +17,7 @@ LAST_TIME = 2**33  # in the 23rd century
 
 
 @contextmanager
-def vetting(name: str) -> Iterator[None]:
+def validating(name: str) -> Iterator[None]:
     """Whatever fails in the block becomes a FormatError about `name`, since it would fail the same way again."""
     try:
         yield
@@ -27,8 +27,8 @@ def vetting(name: str) -> Iterator[None]:
         raise FormatError(f"{name} is unusable: {error!s:.200}") from error
 
 
-def vet(snapshot: Snapshot, before: Snapshot | None = None) -> None:
-    """For a `vetting` block. What it shares with `before` has been checked already."""
+def validate(snapshot: Snapshot, before: Snapshot | None = None) -> None:
+    """For a `validating` block. What it shares with `before` has been checked already."""
     if not all(0 <= time < LAST_TIME for time in (snapshot.clock, snapshot.trained_at, snapshot.traffic_at or 0)):
         raise ValueError("its times are out of range")
     if not all(0 < factor < math.inf for factor in astuple(snapshot.calibration)):
@@ -37,7 +37,7 @@ def vet(snapshot: Snapshot, before: Snapshot | None = None) -> None:
         raise ValueError("its version is not text")
     release = snapshot.release
     if not before or release.profile is not before.release.profile:
-        _vet_profile(release.profile, Profile.blank(snapshot.network))
+        _validate_profile(release.profile, Profile.blank(snapshot.network))
     if not before or release.model is not before.release.model:
         for name, weight in release.model.named_parameters():
             if not np.isfinite(weight.detach().numpy()).all():
@@ -46,7 +46,7 @@ def vet(snapshot: Snapshot, before: Snapshot | None = None) -> None:
         raise ValueError("it gives answers that are not finite")
 
 
-def _vet_profile(profile: Profile, blank: Profile) -> None:
+def _validate_profile(profile: Profile, blank: Profile) -> None:
     """The kernels that read it check no bounds."""
     shapes = {name: array.shape for name, array in blank.arrays().items()}
     drivers = max(len(profile.drivers), 1)

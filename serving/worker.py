@@ -23,6 +23,6 @@ def run_worker(cluster: Cluster, settings: HttpSettings, processes: int | None =
         run_pool(cluster, settings, processes)
         return
     with Subscriber(cluster.brokers, cluster.city, kafka=cluster.settings, threads=1) as subscriber:
-        subscriber.pace, registry = THROTTLED, CollectorRegistry()
+        subscriber.throttle, registry = THROTTLED, CollectorRegistry()
         registry.register(SubscriberMetrics(subscriber))
         run_until_signalled(serve(App(eta_handlers(subscriber, registry), registry), settings))

@@ -104,7 +104,7 @@ class Snapshot:
         )
 
     @torch.inference_mode()
-    def warmed(self, now: float, pace: Throttle = UNTHROTTLED) -> Snapshot:
+    def warmed(self, now: float, throttle: Throttle = UNTHROTTLED) -> Snapshot:
         """With every link encoded for the slot of `now`."""
         start = max(now // SLOT_S * SLOT_S, self.clock)
         if self.table and self.table.start == start:
@@ -119,7 +119,7 @@ class Snapshot:
             return self.release.model.encode(LinkBatch.of(self.network, links, inputs, week_slots))
 
         table = large_zeros(count, encoded(0, 1).shape[1])
-        for first, stop in pace.turns(count):
+        for first, stop in throttle.chunks(count):
             table[first:stop] = encoded(first, stop)
         return replace(self, table=LinkTable(start, table))
 

@@ -1,29 +1,29 @@
-"""Encoding a city takes a core from queries: briefly and wholly, or for longer and in part."""
+"""Throttles the encoding of links so that it doesn't starve requests."""
 
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-PATIENCE_S = 5  # after this long the new version matters more, and the rest is done at full pace
+MAX_THROTTLED_S = 5  # after this long the new version matters more, and the rest is done at full speed
 
 
 class Throttle(NamedTuple):
-    links: int  # in a turn
-    rest: float  # times as long as the turn took
+    links: int  # in a chunk
+    sleep_ratio: float  # to the time that the chunk took
 
-    def turns(self, count: int) -> Iterator[tuple[int, int]]:
+    def chunks(self, count: int) -> Iterator[tuple[int, int]]:
         """Where each starts and stops."""
-        done, deadline = 0, time.monotonic() + PATIENCE_S
+        done, deadline = 0, time.monotonic() + MAX_THROTTLED_S
         while done < count:
             began = time.monotonic()
             first, done = done, min(done + (self if began < deadline else UNTHROTTLED).links, count)
             yield first, done
             ended = time.monotonic()
-            if done < count and (rest_s := min(self.rest * (ended - began), deadline - ended)) > 0:
-                time.sleep(rest_s)
+            if done < count and (sleep_s := min(self.sleep_ratio * (ended - began), deadline - ended)) > 0:
+                time.sleep(sleep_s)
 
 
-# Turns this long leave the GIL mostly free, and still fit the cache.
-UNTHROTTLED = Throttle(16_384, rest=0)
+# Chunks this large leave the GIL mostly free, and still fit the cache.
+UNTHROTTLED = Throttle(16_384, sleep_ratio=0)
 # For `dseta serve`, where requests would pile up behind half a second of that.
-THROTTLED = Throttle(4096, rest=6)
+THROTTLED = Throttle(4096, sleep_ratio=6)

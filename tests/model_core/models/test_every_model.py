@@ -59,8 +59,8 @@ def test_the_cached_path_agrees_with_the_direct_one(snapshot, routes):
 
 
 def test_a_table_does_not_depend_on_the_turns_that_it_was_encoded_in(snapshot):
-    whole, in_turns = snapshot.warmed(snapshot.clock), snapshot.warmed(snapshot.clock, Throttle(37, rest=0))
-    torch.testing.assert_close(in_turns.table.rows, whole.table.rows)
+    whole, in_chunks = snapshot.warmed(snapshot.clock), snapshot.warmed(snapshot.clock, Throttle(37, sleep_ratio=0))
+    torch.testing.assert_close(in_chunks.table.rows, whole.table.rows)
 
 
 def test_a_large_batch_is_answered_in_runs_of_a_bounded_number_of_routes(snapshot, routes, monkeypatch):
