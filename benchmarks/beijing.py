@@ -67,10 +67,9 @@ def run(job, finish):
 
 def deliver(engine, publisher=None):
     """Returns the size of the last update."""
-    updates = [letter for letter in engine.outbox() if isinstance(letter, Update)]
+    updates = [letter for letter in engine.drain() if isinstance(letter, Update)]
     if publisher:
         publisher.publish(updates)
-    engine.delivered(len(engine.outbox()))
     return len(updates[-1].payload) if updates else 0
 
 

@@ -49,10 +49,10 @@ def _make(links, folder):
         engine = Engine(network, zone, store, settings)
         engine.ingest(read_events(network, zone, folder / "trips.parquet", folder / "traffic.parquet"))
         engine.run_until(trained)
-        engine.delivered(len(engine.outbox()) - 1)
+        engine.delivered(list(engine.outbox())[:-1])
         for time in range(int(trained) + 300, int(end) + 1, 300):
             engine.run_until(time)
-        updates = [letter for letter in engine.outbox() if isinstance(letter, Update)]
+        updates = [letter for letter in engine.drain() if isinstance(letter, Update)]
     assert updates[0].kind == "base"
     assert updates[0].version.startswith("initial")
     (folder / "updates").write_bytes(msgspec.msgpack.encode(updates))

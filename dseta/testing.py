@@ -14,10 +14,9 @@ import polars as pl
 
 from dseta.model_core.errors import InputError
 from dseta.model_core.events.calendar import date_of
-from dseta.model_core.events.messages import Alert, Update, Verdict
+from dseta.model_core.events.messages import Alert, Stage, Update, Verdict
 from dseta.model_core.events.records import QUERIES, Reject
 from dseta.model_core.settings import LearningSettings
-from dseta.model_core.training.rounds import Stage
 from dseta.options import time_of
 from dseta.replay_store.store import Store
 from dseta.serving.predictor import Predictor, Served
@@ -51,7 +50,7 @@ class Replay(Predictor):
         store = self._cleanup.enter_context(Store(Path(folder), durable=False))
         self._engine = Engine(served.network, served.zone, store, settings)
         self._engine.adopt(served)
-        self._engine.delivered(len(self._engine.outbox()))
+        self._engine.drain()
         self._engine.ingest(replace(self._events, rejects=[]))
 
     @property
@@ -114,10 +113,9 @@ class Replay(Predictor):
         self.close()
 
     def _take_letters(self) -> None:
-        letters = self._engine.outbox()
+        letters = self._engine.drain()
         for letter in letters:
             if isinstance(letter, Update) and letter.version != self.versions[-1]:
                 self.versions.append(letter.version)
         self.verdicts += [letter for letter in letters if isinstance(letter, Verdict)]
         self.alerts += [letter for letter in letters if isinstance(letter, Alert)]
-        self._engine.delivered(len(letters))

@@ -63,7 +63,7 @@ def stored_readings(store: Store) -> Iterator[pl.DataFrame]:
 
 
 def _now(store: Store) -> float:
-    return (store.state.get("engine") or {}).get("now") or 0
+    return (state.now or 0) if (state := store.engine_state()) else 0
 
 
 def _count_trips(store: Store) -> int:
@@ -81,7 +81,7 @@ def _count_trips(store: Store) -> int:
 
 def _count_versions(store: Store) -> int:
     bases = {version: unpack(payload)[0]["base"] for version, payload in store.releases.items()}
-    served = {version for _, version, _ in store.state.get("timeline") or () if store.verdicts.raw(version)}
+    served = {period.version for period in store.timeline() if store.verdicts.raw(period.version)}
     if missing := {*bases.values(), *served} - bases.keys():
         raise FormatError(f"the version {min(missing)} is missing")
     return len(bases)

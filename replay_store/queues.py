@@ -1,6 +1,7 @@
 """Durable queues: rows that wait for the clock or for the hour to close, and letters that wait to be sent."""
 
 import math
+from collections.abc import Iterable
 
 import polars as pl
 
@@ -48,27 +49,19 @@ class Rows:
 
 
 class Outbox:
+    """Messages have keys, since those before them may be discarded while they are being delivered."""
+
     def __init__(self, store: Store) -> None:
-        self._store = store
-        self._letters = dict(store.outbox.items())
-        self._count = max(map(int, self._letters), default=0)
+        self._keyspace = store.outbox
+        self.messages = dict(store.outbox.items())  # oldest first
+        self._count = max(map(int, self.messages), default=0)
 
-    def letters(self) -> list[OutboxMessage]:
-        return list(self._letters.values())
-
-    def add(self, batch: Transaction, letter: OutboxMessage) -> None:
+    def add(self, batch: Transaction, message: OutboxMessage) -> None:
         self._count += 1
-        self._letters[numbered(self._count)] = letter
-        batch.put(self._store.outbox, numbered(self._count), letter)
+        self.messages[numbered(self._count)] = message
+        batch.put(self._keyspace, numbered(self._count), message)
 
-    def discard(self, batch: Transaction, kind: type[OutboxMessage]) -> None:
-        for name in [name for name, letter in self._letters.items() if isinstance(letter, kind)]:
-            del self._letters[name]
-            batch.delete(self._store.outbox, name)
-
-    def delivered(self, count: int) -> None:
-        if count:
-            with self._store.batch() as batch:
-                for name in list(self._letters)[:count]:
-                    del self._letters[name]
-                    batch.delete(self._store.outbox, name)
+    def remove(self, batch: Transaction, keys: Iterable[str]) -> None:
+        for key in keys:
+            if self.messages.pop(key, None):
+                batch.delete(self._keyspace, key)

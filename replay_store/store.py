@@ -17,6 +17,7 @@ from dseta.model_core.events.messages import Alert, Update, Verdict
 from dseta.model_core.events.records import READINGS, Reject
 from dseta.model_core.training.history import Segment
 from dseta.replay_store.keyspaces import Keyspace, Transaction, compress_frame, decode_frame, encode_frame, numbered
+from dseta.replay_store.state import EngineState, StoredPeriod
 
 FORMAT = 1
 MARKER, DATABASE = "FORMAT", "rocksdb"  # in the store's folder
@@ -55,9 +56,7 @@ class Store:
         self.open_trips = Keyspace(db, b"open-trips/", *frames)  # of the open hour
         self.open_readings = Keyspace(db, b"open-readings/", *frames)
         self.seen: Keyspace[bytes] = Keyspace(db, b"seen/", bytes, bytes)  # trip ids
-        self.slots: Keyspace[bytes] = Keyspace(
-            db, b"slot/", bytes, bytes
-        )  # the payloads that live traffic is rebuilt from
+        self.slots: Keyspace[bytes] = Keyspace(db, b"slot/", bytes, bytes)  # live traffic is rebuilt from them
         self.releases: Keyspace[bytes] = Keyspace(db, b"release/", bytes, bytes)
         self.verdicts = Keyspace(db, b"verdict/", msgspec.json.encode, msgspec.json.Decoder(Verdict).decode)
         self.outbox = Keyspace(db, b"outbox/", _encode_letter, _decode_letter)
@@ -98,6 +97,13 @@ class Store:
             yield
         except Exception as error:  # rocksdict raises nothing more specific
             raise DsetaError(f"{self.path}: could not {verb} the store: {error}") from error
+
+    def engine_state(self) -> EngineState | None:
+        return msgspec.convert(self.state.get("engine"), EngineState | None)  # type: ignore[no-any-return]
+
+    def timeline(self) -> list[StoredPeriod]:
+        """The last is live."""
+        return msgspec.convert(self.state.get("timeline") or [], list[StoredPeriod])
 
     def segments(self) -> list[Segment]:
         """In order of their hours."""

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # type: ignore[attr-defined]
@@ -49,9 +49,9 @@ class Cluster:
     def topic(self, name: TopicName) -> str:
         return self.settings.topics.get(name, f"{self.city}.{name}")
 
-    @property
-    def learner_group(self) -> str:
-        return f"{self.city}.learner"
+    def group(self, name: Literal["learner", "lease", "matcher", "recorder", "workers"]) -> str:
+        """The id of a consumer group."""
+        return f"{self.city}.{name}"
 
     def producer(self, **extra: Any) -> Producer:
         """Keeps order and writes no duplicates across retries."""

@@ -69,7 +69,7 @@ def split(payload: bytes) -> Iterator[tuple[bytes, bytes]]:
 def open_reader(cluster: Cluster) -> Consumer:
     """A consumer that joins no group, since every worker reads everything."""
     return cluster.consumer(
-        f"{cluster.city}.workers",
+        cluster.group("workers"),
         fetch_wait_max_ms=100,  # a seek waits for the fetch in flight
         fetch_queue_backoff_ms=10,  # the default of 1 s would stall a large base each time the queue fills
         queued_max_messages_kbytes=16_384,

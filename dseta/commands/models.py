@@ -18,13 +18,13 @@ def list_versions(store: StoreFolder) -> None:
 
     with checkpoint(store) as folder, Store(folder) as copy:
         verdicts = sorted((verdict for _, verdict in copy.verdicts.items()), key=lambda verdict: verdict.time)
-        timeline, engine = copy.state.get("timeline"), copy.state.get("engine")
-    live = timeline[-1][1] if timeline else None
+        timeline, state = copy.timeline(), copy.engine_state()
+    live = timeline[-1].version if timeline else None
     typer.echo(f"{'version':24}{'model':11}{'trips':>10}  {'status':9}reason")
     for verdict in verdicts:
         status = "live" if verdict.version == live else "stored" if verdict.accepted else "refused"
         typer.echo(f"{verdict.version:24}{verdict.model:11}{verdict.trips:10,}  {status:9}{verdict.reason}")
-    if engine and engine["holding"]:
+    if state and state.holding:
         typer.echo(f"A rollback holds {live}, and nothing is learned until `dseta models rollback --lift`.")
 
 

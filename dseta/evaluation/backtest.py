@@ -1,8 +1,8 @@
 """The backtest: learn from the history, then answer each later trip as it leaves."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,7 +15,6 @@ from rich.progress import Progress
 from dseta.evaluation.ablation import Ablation
 from dseta.evaluation.departures import Departures, link_sums
 from dseta.model_core.errors import InputError
-from dseta.model_core.events.calendar import HOUR_S
 from dseta.model_core.events.messages import Alert, Verdict
 from dseta.model_core.events.records import SLOT_S, TRIPS, Events, Reject
 from dseta.model_core.releases.snapshot import Snapshot
@@ -47,28 +46,6 @@ class _ScratchStore(Store):
         pass
 
 
-@dataclass
-class _Run:
-    engine: Engine
-    spans: Iterator[tuple[float, Events]]
-    fed_until: float = -math.inf
-    letters: list[Alert | Verdict] = field(default_factory=list)
-
-    def until(self, time: float) -> None:
-        while self.fed_until < time and (span := next(self.spans, None)):
-            self._advance(self.fed_until)
-            self.fed_until, events = span
-            self.engine.ingest(events)
-        self._advance(time)
-
-    def _advance(self, time: float) -> None:
-        if time > -math.inf:
-            self.engine.run_until(time)
-        letters = self.engine.outbox()
-        self.letters += [letter for letter in letters if isinstance(letter, Alert | Verdict)]
-        self.engine.delivered(len(letters))
-
-
 def backtest(
     network: Network,
     zone: ZoneInfo,
@@ -94,18 +71,19 @@ def backtest(
         tested = events.trips.filter(pl.col("depart") >= start).sort("depart", "trip_id")
         if tested.is_empty():
             raise InputError(f"no valid trip departs from {test_from} on; {len(events.rejects)} records were rejected")
-        run, departures = _Run(engine, events.spans(6 * HOUR_S)), Departures(tested)
+        departures = Departures(tested)
+        engine.feed(events)
 
         for _ in progress.track([start], description="Learning from the history"):
-            run.until(start)
+            engine.run_until(start)
         first = engine.snapshot().release
         known = _history(engine, start) if peers else TRIPS.to_frame()
         for step, leaving in progress.track(
             _steps(tested, events.readings), description="Living through the test days"
         ):
-            run.until(step)
+            engine.run_until(step)
             departures.answer(engine.snapshot(), leaving)
-        run.until(
+        engine.run_until(
             math.ceil(max(frame["time"][-1] for frame in (events.trips, events.readings) if len(frame)) / SLOT_S)
             * SLOT_S
         )
@@ -117,6 +95,7 @@ def backtest(
                 everything = pl.concat([known, trips], how="diagonal_relaxed")
                 others |= compare(everything, start, engine.network, zone, calendar.holidays)
         ablation = Ablation(engine, departures, first.model, start, progress) if ablate else None
+        letters = engine.drain()
         result = Result(
             trips.with_columns(holiday=calendar.on_holiday(trips["depart"].to_numpy())),
             others,
@@ -125,8 +104,8 @@ def backtest(
             title=f"Backtest from {test_from:%Y-%m-%d}",
             ablations=ablation.variants() if ablation else {},
             failure_sweep=ablation.failure_sweep() if ablation else {},
-            verdicts=[letter for letter in run.letters if isinstance(letter, Verdict)],
-            alerts=[letter for letter in run.letters if isinstance(letter, Alert)],
+            verdicts=[letter for letter in letters if isinstance(letter, Verdict)],
+            alerts=[letter for letter in letters if isinstance(letter, Alert)],
             rejected=len(events.rejects),
         )
         return Backtest(result, events.rejects, engine.snapshot())

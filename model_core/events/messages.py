@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Stage = Literal["initial", "hourly", "nightly"]
+
 
 @dataclass(frozen=True)
 class Update:
@@ -29,7 +31,7 @@ class Verdict:
     """How one round of training ended."""
 
     time: float
-    stage: Literal["initial", "hourly", "nightly"]
+    stage: Stage
     version: str
     model: str  # the kind of model that was trained
     trips: int

@@ -1,9 +1,8 @@
 """A round of training from start to verdict: a stage, and then the guard."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
-from dseta.model_core.events.messages import Verdict
+from dseta.model_core.events.messages import Stage, Verdict
 from dseta.model_core.models.base import LinkSum, Model
 from dseta.model_core.models.wide_deep import WideDeep
 from dseta.model_core.releases.release import Release, version_of
@@ -13,8 +12,6 @@ from dseta.model_core.training import guard, selection, stages
 from dseta.model_core.training.context import TrainingContext
 from dseta.model_core.training.cross_fit import cross_fit, fit_profile
 from dseta.model_core.training.history import trip_count
-
-Stage = Literal["initial", "hourly", "nightly"]
 
 # A model is trained afresh each time the stored trips double, until it has been trained on more than this many.
 GROWN_TRIPS = 50_000

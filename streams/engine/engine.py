@@ -5,7 +5,7 @@ A trip goes `ingest` â†’ `_step` (inputs as at its departure, scored, stored) â†
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import takewhile
@@ -19,7 +19,7 @@ import polars as pl
 from dseta.model_core.accuracy.calibration import Calibration
 from dseta.model_core.errors import InputError
 from dseta.model_core.events.calendar import DAY_S, HOUR_S, Calendar
-from dseta.model_core.events.messages import Alert, Update
+from dseta.model_core.events.messages import Alert, Stage, Update
 from dseta.model_core.events.records import SLOT_S, Events
 from dseta.model_core.releases.release import UNTRAINED, Release
 from dseta.model_core.releases.snapshot import Snapshot, encode_network
@@ -30,15 +30,15 @@ from dseta.model_core.traffic.observation import observe
 from dseta.model_core.traffic.probes import readings_from
 from dseta.model_core.training.context import TrainingContext
 from dseta.model_core.training.history import worth_keeping
-from dseta.model_core.training.rounds import Outcome, Stage
+from dseta.model_core.training.rounds import Outcome
 from dseta.replay_store.keyspaces import Transaction, numbered
 from dseta.replay_store.queues import Outbox
+from dseta.replay_store.state import EngineState
 from dseta.replay_store.store import OutboxMessage, Store
 from dseta.streams.engine.hours import OpenHour
 from dseta.streams.engine.intake import TICK_S, Intake
 from dseta.streams.engine.jobs import Job
 from dseta.streams.engine.schedule import Schedule
-from dseta.streams.engine.state import State
 from dseta.streams.engine.stats import Stats
 from dseta.streams.engine.takeover import BEHIND, known_network
 from dseta.streams.engine.timeline import SCORES, Timeline
@@ -54,7 +54,7 @@ class Engine:
         """`served` is what workers hold, if the store is behind it. Nothing is published until it has caught up."""
         self._served = served
         self.settings, self.stats, self.store = settings, Stats(), store
-        self._state = msgspec.convert(store.state.get("engine") or {"zone": zone.key}, State)
+        self._state = store.engine_state() or EngineState(zone.key)
         if self._state.zone != zone.key:
             raise InputError(f"{store.path}: the store's days are those of {self._state.zone}, not of {zone.key}")
         known = known_network(store, served)
@@ -66,6 +66,8 @@ class Engine:
         self._timeline = Timeline(store, self.network)
         self._outbox = Outbox(store)
         self._job: Job | None = None
+        self._spans: Iterator[tuple[float, Events]] | None = None  # of the history that is being fed
+        self._fed_until = -math.inf
         if known and known.drawn != self.network.drawn and self._timeline.live.release.grown_on:
             self._state.due = [("initial", self._state.now or 0)]  # all that the model knew of places has changed
         self._counted = self.stats.counts.copy()  # as the open hour began
@@ -77,7 +79,6 @@ class Engine:
             batch.put(store.blobs, "network", encode_network(self.network))
             if served:
                 self._state.sequence = 0  # so that it is still seen to be behind after a restart
-                self._outbox.discard(batch, Update)
                 self._alert(batch, "store-behind", BEHIND.format(served.version))
             self._publish(batch, "base")
 
@@ -160,8 +161,20 @@ class Engine:
         if job.stage != "hourly":
             self._publish_base()
 
+    def feed(self, events: Events) -> None:
+        """Have `run_until` take in these sorted events as it reaches them. No worker follows, so no update is made."""
+        self._spans, self._fed_until = events.spans(6 * HOUR_S), -math.inf
+
     def run_until(self, until: float) -> None:
-        """Advance, with the clock waiting for training."""
+        """Advance, with event time waiting for training."""
+        while self._spans and self._fed_until < until and (span := next(self._spans, None)):
+            if self._fed_until > -math.inf:
+                self._run(self._fed_until)
+            self._fed_until, events = span
+            self.ingest(events)
+        self._run(until)
+
+    def _run(self, until: float) -> None:
         while job := self.advance(until):
             self.finish(job, job.run())
 
@@ -173,10 +186,10 @@ class Engine:
         train_from = self._schedule.train_from
         self._schedule.train_from = max(train_from, self.calendar.hour_after(end - HOUR_S))
         self.ingest(Events(rejects=events.rejects))
-        for until, part in events.spans(6 * HOUR_S):
-            self.ingest(part)
-            self.run_until(min(until, end))
-        self._schedule.train_from = train_from
+        self.feed(events)
+        self.run_until(end)
+        self._spans, self._schedule.train_from = None, train_from
+        self._publish_base()
 
     def adopt(self, snapshot: Snapshot) -> None:
         """Start an empty store from what was being served elsewhere. The engine must have the snapshot's network."""
@@ -204,12 +217,19 @@ class Engine:
         with self._batch() as batch:
             self._alert(batch, kind, message)
 
-    def outbox(self) -> list[OutboxMessage]:
-        """Oldest first. They stay, across restarts too, until `delivered`."""
-        return self._outbox.letters()
+    def outbox(self) -> dict[str, OutboxMessage]:
+        """Oldest first. They stay, across restarts too, until they are `delivered` or a checkpoint supersedes them."""
+        return dict(self._outbox.messages)
 
-    def delivered(self, count: int) -> None:
-        self._outbox.delivered(count)
+    def delivered(self, keys: Collection[str]) -> None:
+        if keys:
+            with self.store.batch() as batch:
+                self._outbox.remove(batch, keys)
+
+    def drain(self) -> list[OutboxMessage]:
+        """Empty the outbox, for a caller whose delivery cannot fail."""
+        self.delivered(messages := self.outbox())
+        return list(messages.values())
 
     def _step(self, batch: Transaction, since: float, stop: float) -> Entries:
         """Make known what is due by `stop`."""
@@ -322,7 +342,9 @@ class Engine:
             payload = snapshot.slot_payload(entries or {})
         else:
             payload = snapshot.checkpoint_payload() if kind == "base" else snapshot.release.encode()
-        if not self._served:
+        if kind == "base":
+            self._outbox.remove(batch, [key for key, old in self.outbox().items() if isinstance(old, Update)])
+        if not (self._served or self._spans):
             self._state.sequence += 1
             self._outbox.add(batch, Update(kind, self._state.sequence, snapshot.version, snapshot.clock, payload))
         return payload

@@ -7,10 +7,10 @@ from dataclasses import replace
 import torch
 
 from dseta.model_core.arrays.memory import release_memory
-from dseta.model_core.events.messages import Verdict
+from dseta.model_core.events.messages import Stage, Verdict
 from dseta.model_core.releases.release import Release, version_of
 from dseta.model_core.training.context import TrainingContext
-from dseta.model_core.training.rounds import Outcome, Stage, run_round
+from dseta.model_core.training.rounds import Outcome, run_round
 from dseta.streams.trainer import SILENT_S
 
 log = logging.getLogger(__name__)

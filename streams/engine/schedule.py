@@ -4,23 +4,24 @@ import math
 from collections.abc import Callable
 
 from dseta.model_core.events.calendar import DAY_S, HOUR_S, Calendar
+from dseta.model_core.events.messages import Stage
 from dseta.model_core.models.base import LinkSum
 from dseta.model_core.releases.release import UNTRAINED, Release
 from dseta.model_core.settings import LearningSettings
 from dseta.model_core.training.cross_fit import FEWEST_TRIPS
 from dseta.model_core.training.history import trip_count
-from dseta.model_core.training.rounds import GROWN_TRIPS, Stage, outgrown
+from dseta.model_core.training.rounds import GROWN_TRIPS, outgrown
 from dseta.replay_store.keyspaces import Transaction
+from dseta.replay_store.state import EngineState
 from dseta.replay_store.store import Store
 from dseta.streams.engine.hours import reverse_quarantine
 from dseta.streams.engine.intake import TICK_S
-from dseta.streams.engine.state import State
 
 FEWEST_HOURS = 3  # for a first model: each hour is given its inputs by a profile of the others
 
 
 class Schedule:
-    def __init__(self, state: State, store: Store, calendar: Calendar, settings: LearningSettings) -> None:
+    def __init__(self, state: EngineState, store: Store, calendar: Calendar, settings: LearningSettings) -> None:
         self._state, self._store, self._calendar, self._settings = state, store, calendar, settings
         self.train_from = calendar.timestamp(settings.train_from) if settings.train_from else -math.inf
 

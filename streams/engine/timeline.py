@@ -11,7 +11,7 @@ from dseta.model_core.accuracy.calibration import Calibration
 from dseta.model_core.arrays.bundle import unpack
 from dseta.model_core.errors import InputError
 from dseta.model_core.events.calendar import DAY_S
-from dseta.model_core.events.messages import Verdict
+from dseta.model_core.events.messages import Stage, Verdict
 from dseta.model_core.events.records import Routes, as_planned
 from dseta.model_core.releases.release import UNTRAINED, Release
 from dseta.model_core.roads.network import Network
@@ -20,8 +20,8 @@ from dseta.model_core.traffic.inputs import Inputs, link_time_sum
 from dseta.model_core.traffic.live import HINDSIGHT_S, LiveTraffic
 from dseta.model_core.traffic.observation import spans, within_hindsight
 from dseta.model_core.traffic.profile import Profile
-from dseta.model_core.training.rounds import Stage
 from dseta.replay_store.keyspaces import Transaction
+from dseta.replay_store.state import StoredPeriod
 from dseta.replay_store.store import Store
 
 KEEP_BASES_S = 7 * DAY_S  # for rolling back to
@@ -39,7 +39,7 @@ class Timeline:
     def __init__(self, store: Store, network: Network) -> None:
         self._store, self._network = store, network
         load = cache(self.load)
-        stored = store.state.get("timeline") or [(0, UNTRAINED, ())]
+        stored = store.timeline() or [StoredPeriod(0, UNTRAINED, ())]
         self._periods = [Period(start, load(version), Calibration(*factors)) for start, version, factors in stored]
 
     @property

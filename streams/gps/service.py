@@ -63,7 +63,7 @@ class _Member:
         self._changed: set[int] = set()
         self._messages: list[Message] = []
         self._consumer = cluster.consumer(
-            f"{cluster.city}.matcher",
+            cluster.group("matcher"),
             partition_assignment_strategy="cooperative-sticky",  # a newcomer disturbs only the partitions that it takes
             session_timeout_ms=SESSION_MS,
             heartbeat_interval_ms=SESSION_MS // 10,

@@ -56,7 +56,7 @@ class Surveyor:
     def newest(self, extents: Iterable[Extent]) -> float:
         """The latest event time at the ends of these partitions, by the middle of each one's last few messages."""
         newest = NEVER
-        with closing(self._cluster.consumer(self._cluster.learner_group, fetch_wait_max_ms=10)) as consumer:
+        with closing(self._cluster.consumer(self._cluster.group("learner"), fetch_wait_max_ms=10)) as consumer:
             for extent in extents:
                 first = max(extent.start, extent.end - 2 * WITNESSES)
                 consumer.assign([TopicPartition(self._cluster.topic(extent.kind), extent.number, first)])

@@ -34,7 +34,7 @@ class TopicReader:
         self._paused: set[int] = set()
         self._numbers: dict[str, int] = {}
         self._consumer = cluster.consumer(
-            cluster.learner_group,
+            cluster.group("learner"),
             auto_offset_reset="error",
             queued_max_messages_kbytes=BATCH_KBYTES,
             fetch_queue_backoff_ms=10,  # the default of 1 s would stall a backlog each time the queue fills

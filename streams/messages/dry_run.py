@@ -43,7 +43,7 @@ def sample_topics(cluster: Cluster, decoder: Decoder, messages: int) -> Events:
 
 def _last_messages(cluster: Cluster, kind: Kind, count: int) -> MessageBatch:
     topic, found, size = cluster.topic(kind), [], 0
-    with closing(cluster.consumer(cluster.learner_group, enable_partition_eof=True)) as consumer:
+    with closing(cluster.consumer(cluster.group("learner"), enable_partition_eof=True)) as consumer:
         known = consumer.list_topics(timeout=TIMEOUT_S).topics.get(topic)
         if known is None and (kind == "trips" or kind in cluster.settings.topics):
             raise BrokerError(f"there is no topic {topic}; check --city and kafka.topics")

@@ -92,10 +92,7 @@ def learned_by(network: Network, zone: ZoneInfo, events: Events, start: float, s
     with TemporaryDirectory(prefix="dseta-") as folder, Store(Path(folder), durable=False) as store:
         last_hour = datetime.fromtimestamp(start - MAX_STEP_S + 1, zone)
         engine = Engine(network, zone, store, settings.model_copy(update={"train_from": last_hour}))
-        for until, part in Events(events.trips.filter(known), events.readings.filter(known)).spans(6 * MAX_STEP_S):
-            engine.ingest(part)
-            engine.run_until(min(until, start))
-            engine.delivered(len(engine.outbox()))
+        engine.feed(Events(events.trips.filter(known), events.readings.filter(known)))
         engine.run_until(start)
         return replace(engine.snapshot(), clock=start)
 
@@ -123,7 +120,7 @@ def record_topics(
     registry = Registry(cluster.settings.schema_registry)
     parts: dict[Kind, list[pl.DataFrame]] = {kind: [] for kind in KINDS}
     try:
-        with closing(cluster.consumer(f"{cluster.city}.recorder", enable_partition_eof=True)) as consumer:
+        with closing(cluster.consumer(cluster.group("recorder"), enable_partition_eof=True)) as consumer:
             for extent in Surveyor(cluster, decoder).extents().values():
                 batches = _read(consumer, registry, cluster.topic(extent.kind), extent, served.clock)
                 for part in _timed(_voted(_dated(messages, decoder, extent.kind) for messages in batches)):

@@ -49,9 +49,8 @@ def hold(path: Path, version: str | None) -> bool:
         from dseta.model_core.releases.snapshot import decode_network
         from dseta.streams.engine import Engine
 
-        network, state = store.blobs.get("network"), store.state.get("engine")
+        network, state = store.blobs.get("network"), store.engine_state()
         if not network or not state:
             raise InputError(f"{path}: no learner has used this store yet")
-        # What this engine puts in the outbox is superseded by the base with which the learner starts.
-        Engine(decode_network(network), ZoneInfo(state["zone"]), store, LearningSettings()).hold(version)
+        Engine(decode_network(network), ZoneInfo(state.zone), store, LearningSettings()).hold(version)
     return False

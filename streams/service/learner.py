@@ -162,10 +162,10 @@ class Learner:
     async def empty_outbox(self) -> None:
         if letters := await self._thread.call(self.engine.outbox):
             try:
-                await asyncio.to_thread(self._deliver, letters)
+                await asyncio.to_thread(self._deliver, list(letters.values()))
             except BrokerError as error:
                 self._undelivered = str(error)
                 log.warning("%s; trying again", error)
                 return
-            await self._thread.call(self.engine.delivered, len(letters))
+            await self._thread.call(self.engine.delivered, letters)
         self._undelivered = None

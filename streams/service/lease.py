@@ -23,11 +23,11 @@ class Lease:
     """First come, first served. A learner that starts again on the same host and store gets it back at once."""
 
     def __init__(self, cluster: Cluster, store: Path) -> None:
-        self._city = cluster.city
+        self._city, self._group = cluster.city, cluster.group("lease")
         self._held = False
         self._refused_at: float | None = None
         self._consumer = cluster.consumer(
-            f"{cluster.city}.lease",
+            self._group,
             group_instance_id=hashlib.sha256(f"{socket.gethostname()}:{store.resolve()}".encode()).hexdigest()[:32],
             partition_assignment_strategy="cooperative-sticky",  # a newcomer takes nothing away
             session_timeout_ms=1000 * SESSION_S,
@@ -42,7 +42,7 @@ class Lease:
         while not self._held:
             self._poll(0.05)
             if time.monotonic() > deadline:
-                raise BrokerError(f"Kafka does not let us join the group {self._city}.lease")
+                raise BrokerError(f"Kafka does not let us join the group {self._group}")
 
     async def keep(self) -> None:
         """Raises once another learner has taken over, as it can while this one is cut off from the brokers."""
@@ -58,7 +58,7 @@ class Lease:
         if message is not None and (error := message.error()):
             if error.fatal():
                 raise DsetaError(f"another learner has taken over {self._city}: {error.str()}")
-            log.warning("in the group %s.lease: %s", self._city, error.str())
+            log.warning("in the group %s: %s", self._group, error.str())
         if self._refused_at and time.monotonic() - self._refused_at > WAIT_S:
             raise DsetaError(f"another learner is running for {self._city}; stop it first, or give another --city")
 

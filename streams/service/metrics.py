@@ -7,7 +7,7 @@ from typing import get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from dseta.model_core.training.rounds import Stage
+from dseta.model_core.events.messages import Stage
 from dseta.streams.engine.stats import Stats
 from dseta.streams.service.kafka_source import KafkaSource
 from dseta.streams.service.learner import Learner

@@ -30,12 +30,12 @@ LOAD_S = 300
 
 def served_beyond(store: Store, cluster: Cluster) -> Snapshot | None:
     """What workers hold, if it is trained and did not come from this store as it now stands."""
-    topic, state = cluster.topic("models"), store.state.get("engine") or {"sequence": 0, "now": None}
+    topic, state = cluster.topic("models"), store.engine_state()
     with closing(open_reader(cluster)) as reader:
         newest = newest_manifest(reader, topic)
         if newest is None or newest.version == UNTRAINED:
             return None
-        if newest.sequence <= state["sequence"] and newest.clock <= (state["now"] or 0):
+        if state and newest.sequence <= state.sequence and newest.clock <= (state.now or 0):
             return None
         served: Snapshot | None = None
 
@@ -90,10 +90,7 @@ class LocalSink:
 
 
 def _sort(letters: Sequence[OutboxMessage]) -> tuple[list[Update], dict[TopicName, list[bytes]]]:
-    updates = [letter for letter in letters if isinstance(letter, Update)]
-    # A base replaces the updates before it, which after a restart would have nothing to build on.
-    last_base = max((at for at, update in enumerate(updates) if update.kind == "base"), default=0)
-    return updates[last_base:], {
+    return [letter for letter in letters if isinstance(letter, Update)], {
         "rejected": [msgspec.json.encode(letter) for letter in letters if isinstance(letter, Reject)],
         "alerts": [msgspec.json.encode(letter) for letter in letters if isinstance(letter, Alert)],
     }

@@ -53,7 +53,7 @@ def main(folder):
         with Store(scratch / "store") as store:
             engine = lived(city, store, "wide-deep")
             updates = letters(engine, Update)
-            engine.delivered(len(engine.outbox()) - 1)
+            engine.delivered(list(engine.outbox())[:-1])
             store.checkpoint((scratch / "copy").mkdir() or scratch / "copy")
         for log in scratch.glob("copy/*/LOG*"):
             log.unlink()
@@ -64,7 +64,6 @@ def main(folder):
         city.write(scratch)
         feeds = file_feeds(scratch / "trips.parquet", scratch / "traffic.parquet", ZONE, STANDARD, 0)
         record_feeds(feeds, served, NOW + 3600, STANDARD, 0).save(folder / "recording.dseta")
-    updates = updates[max(at for at, update in enumerate(updates) if update.kind == "base") :]
     (folder / "topic.msgpack").write_bytes(msgspec.msgpack.encode(list(topic_messages(updates))))
     predictor.apply(updates)
     with Replay(folder / "recording.dseta") as replay:

@@ -42,10 +42,10 @@ def test_letters_wait_in_order_until_they_are_delivered(tmp_path):
         for letter in sent:
             outbox.add(batch, letter)
     for delivered in range(3):
-        with Store(tmp_path) as store:
+        with Store(tmp_path) as store, store.batch() as batch:
             outbox = Outbox(store)
-            assert outbox.letters() == sent[delivered:]
-            outbox.delivered(1)
+            assert list(outbox.messages.values()) == sent[delivered:]
+            outbox.remove(batch, list(outbox.messages)[:1])
 
 
 def test_a_store_that_is_open_cannot_be_opened_again(tmp_path):

@@ -29,7 +29,7 @@ def _trained():
     with open_engine(Path(folder.name)) as (engine, _):
         engine.ingest(between(tiny_city()[2], stop=start))
         engine.run_until(start)
-        engine.delivered(len(engine.outbox()))
+        engine.drain()
     return folder
 
 
@@ -44,7 +44,7 @@ def between(events, start=-np.inf, stop=np.inf):
 
 
 def letters(engine, kind):
-    return [letter for letter in engine.outbox() if isinstance(letter, kind)]
+    return [letter for letter in engine.outbox().values() if isinstance(letter, kind)]
 
 
 def stored_trips(store):

@@ -36,7 +36,7 @@ def has_stored_all(cluster):
     """By the offsets that the learner commits. Its lag is only as fresh as its last look at the topics."""
     extents = Surveyor(cluster, None).extents().values()
     ends = {TopicPartition(cluster.topic(at.kind), at.number): at.end for at in extents if at.end}
-    with closing(cluster.consumer(cluster.learner_group)) as consumer:
+    with closing(cluster.consumer(cluster.group("learner"))) as consumer:
         return [at.offset for at in consumer.committed(list(ends), timeout=30)] == list(ends.values())
 
 
@@ -76,10 +76,10 @@ class ScriptedEngine:
         self.letters.append(Alert(self.now or 0, kind, message))
 
     def outbox(self):
-        return list(self.letters)
+        return {id(letter): letter for letter in self.letters}
 
-    def delivered(self, count):
-        del self.letters[:count]
+    def delivered(self, keys):
+        self.letters = [letter for letter in self.letters if id(letter) not in keys]
 
 
 class ScriptedJob:

@@ -26,6 +26,15 @@ def tiny_city():
     return city, network, events_of(network, ZONE, trips=city.trips, traffic=city.traffic)
 
 
+def updates_until(engine, until):
+    """Runs the engine, and takes its updates before a round's checkpoint can supersede them."""
+    messages = []
+    while job := engine.advance(until):
+        messages += engine.drain()
+        engine.finish(job, job.run())
+    return [message for message in messages + engine.drain() if isinstance(message, Update)]
+
+
 @cache
 def sample_updates():
     """The updates from the first trained base to the morning after the next, and some queries."""
@@ -33,7 +42,6 @@ def sample_updates():
     with TemporaryDirectory() as folder, Store(Path(folder), durable=False) as store:
         engine = Engine(network, ZONE, store, SETTINGS)
         engine.ingest(events)
-        engine.run_until(TINY.time_of(TINY.test_day + 1, 10))
-        updates = [letter for letter in engine.outbox() if isinstance(letter, Update)]
+        updates = updates_until(engine, TINY.time_of(TINY.test_day + 1, 10))
     first = next(at for at, update in enumerate(updates) if update.version.startswith("initial"))
     return updates[first:], city.trips.tail(50).select("links", "driver_id", "vehicle_type").to_dicts()

@@ -47,8 +47,10 @@ def ordinary(tmp_path_factory, events):
     """The next day, undisturbed: the night's release, the stored trips and the outbox."""
     with open_engine(trained_store(tmp_path_factory.mktemp("day"))) as (engine, store):
         engine.ingest(between(events, START, NIGHT))
+        engine.run_until(NIGHT - 60)
+        day = engine.drain()  # before the night's checkpoint supersedes its updates
         engine.run_until(NIGHT)
-        return engine.snapshot().release, stored_trips(store), engine.outbox()
+        return engine.snapshot().release, stored_trips(store), day + engine.drain()
 
 
 def test_a_day_brings_hourly_versions_and_then_a_nightly_one(ordinary):
@@ -211,9 +213,9 @@ def test_an_empty_hour_is_skipped(path, events):
     with open_engine(path) as (engine, _):
         engine.ingest(Events(readings=between(events, START, at(3)).readings))
         engine.run_until(at(1))
-        engine.delivered(len(engine.outbox()))
+        engine.drain()
         engine.run_until(at(3))
-        assert {getattr(letter, "kind", None) for letter in engine.outbox()} == {"slot"}
+        assert {getattr(letter, "kind", None) for letter in engine.drain()} == {"slot"}
 
 
 def test_readings_that_are_sent_again_days_later_are_stored_once(path, events):
@@ -351,7 +353,7 @@ def test_a_feed_of_links_that_the_network_lacks_raises_an_alert(path, events):
 
 def test_an_empty_store_serves_the_link_time_sum_and_trains_once_it_has_the_trips(tmp_path, events):
     with open_engine(tmp_path, train_from=None) as (engine, _):
-        (base,) = engine.outbox()
+        (base,) = engine.drain()
         eta_s = Snapshot.of(base).predict(Routes.of(events.trips))[:, 0]
         assert 0.5 < np.median(eta_s / events.trips["duration_s"].to_numpy()) < 2
         engine.ingest(events)
@@ -361,12 +363,32 @@ def test_an_empty_store_serves_the_link_time_sum_and_trains_once_it_has_the_trip
         assert 200 <= first.trips < 300
 
 
+def test_history_piles_up_no_updates_and_ends_in_one_checkpoint(tmp_path, events):
+    with open_engine(tmp_path, model="link-sum") as (engine, store):
+        engine.learn_history(between(events, stop=TINY.time_of(1, 8.4)))
+        (update,) = [message for _, message in store.outbox.items() if isinstance(message, Update)]
+        assert letters(engine, Update) == [update]
+        assert (update.kind, update.clock, update.sequence) == ("base", engine.now, 2)
+
+
+def test_a_checkpoint_supersedes_earlier_updates_and_outlasts_a_delivery_in_flight(path, events):
+    with open_engine(path) as (engine, store):
+        engine.ingest(between(events, START, at(0.5)))
+        engine.run_until(at(0.5))
+        in_flight = engine.outbox()
+        engine.alert("test", "this stays")
+        engine.hold(engine.snapshot().version)
+        assert [message.kind for message in engine.outbox().values()] == ["test", "base"]
+        engine.delivered(in_flight)
+        assert [message.kind for _, message in store.outbox.items()] == ["test", "base"]
+
+
 def test_history_is_learned_once(tmp_path, events):
     for expected in (["initial"], []):
         with open_engine(tmp_path, train_from=None) as (engine, _):
             engine.learn_history(between(events, stop=at(8.4)))
             assert [verdict.stage for verdict in letters(engine, Verdict)] == expected
-            engine.delivered(len(engine.outbox()))
+            engine.drain()
 
 
 def test_without_a_feed_link_times_become_traffic_for_the_vehicle_types_that_count(tmp_path):

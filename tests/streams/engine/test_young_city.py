@@ -63,7 +63,7 @@ def test_a_network_that_gains_its_geometry_is_learned_anew(tmp_path):
     city, network, events = tiny_city()
     with open_engine(tmp_path, network_of(city.network.drop("geometry"))) as (engine, _):
         lived(engine, replace(events, readings=events.readings.clear()), TINY.time_of(2, 1))
-        engine.delivered(len(engine.outbox()))
+        engine.drain()
     with open_engine(tmp_path) as (engine, _):
         engine.run_until(engine.now)
         assert [(verdict.stage, verdict.accepted) for verdict in letters(engine, Verdict)] == [("initial", True)]

@@ -1,14 +1,14 @@
-"""The engine's own record in the store, which is written with every batch."""
+"""The engine's own records in the store."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from dseta.model_core.training.rounds import Stage
+from dseta.model_core.events.messages import Stage
 
 
-class State(msgspec.Struct):
-    """What a restart needs, beside the rows."""
+class EngineState(msgspec.Struct):
+    """What a restart needs, beside the rows. It is written with every transaction."""
 
     zone: str
     now: float | None = None  # event time is closed up to here
@@ -21,3 +21,11 @@ class State(msgspec.Struct):
     traffic_at: float | None = None
     holding: bool = False  # a rollback is in force
     nights_from: float = 0  # until then the store holds too little to refit the profile that was taken over
+
+
+class StoredPeriod(NamedTuple):
+    """What was served from `start` on."""
+
+    start: float
+    version: str
+    calibration: tuple[float, ...]
