@@ -67,7 +67,7 @@ def run(job, finish):
 
 def deliver(engine, publisher=None):
     """Returns the size of the last update."""
-    updates = [letter for letter in engine.drain() if isinstance(letter, Update)]
+    updates = [message for message in engine.drain() if isinstance(message, Update)]
     if publisher:
         publisher.publish(updates)
     return len(updates[-1].payload) if updates else 0

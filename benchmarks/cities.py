@@ -52,7 +52,7 @@ def _make(links, folder):
         engine.delivered(list(engine.outbox())[:-1])
         for time in range(int(trained) + 300, int(end) + 1, 300):
             engine.run_until(time)
-        updates = [letter for letter in engine.drain() if isinstance(letter, Update)]
+        updates = [message for message in engine.drain() if isinstance(message, Update)]
     assert updates[0].kind == "base"
     assert updates[0].version.startswith("initial")
     (folder / "updates").write_bytes(msgspec.msgpack.encode(updates))

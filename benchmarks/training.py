@@ -92,12 +92,12 @@ def compare(context, trips, model):
 
 def nights(context, store, trips, model, hours):
     """From the learner's order to the model's return, start-up and teacher included."""
-    with store.batch() as batch:
-        batch.put(store.blobs, "network", encode_network(context.network))
+    with store.transaction() as transaction:
+        transaction.put(store.blobs, "network", encode_network(context.network))
     for hour in range(hours):
         end = int(context.time) - (24 + hour) * HOUR_S
-        with store.batch() as batch:
-            store.add(batch, Segment(end, context.calendar.day(end), len(trips)), trips)
+        with store.transaction() as transaction:
+            store.add(transaction, Segment(end, context.calendar.day(end), len(trips)), trips)
     for name, launcher in {"one process": (), "two": (*TORCHRUN, "--local-addr=127.0.0.1")}.items():
         settings = LearningSettings(trainer=[sys.executable, *launcher, "-m", "dseta", "train"])
         began = time.perf_counter()

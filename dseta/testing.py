@@ -82,8 +82,8 @@ class Replay(Predictor):
             if failing:
                 self._failures.remove(failing[0])
             self._engine.finish(job, job.failure("the test made it fail") if failing else job.run())
-            self._take_letters()
-        self._take_letters()
+            self._take_outbox()
+        self._take_outbox()
         self._now = until
 
     def advance(self, **duration: float) -> None:
@@ -112,10 +112,10 @@ class Replay(Predictor):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _take_letters(self) -> None:
-        letters = self._engine.drain()
-        for letter in letters:
-            if isinstance(letter, Update) and letter.version != self.versions[-1]:
-                self.versions.append(letter.version)
-        self.verdicts += [letter for letter in letters if isinstance(letter, Verdict)]
-        self.alerts += [letter for letter in letters if isinstance(letter, Alert)]
+    def _take_outbox(self) -> None:
+        messages = self._engine.drain()
+        for message in messages:
+            if isinstance(message, Update) and message.version != self.versions[-1]:
+                self.versions.append(message.version)
+        self.verdicts += [message for message in messages if isinstance(message, Verdict)]
+        self.alerts += [message for message in messages if isinstance(message, Alert)]

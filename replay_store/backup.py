@@ -14,18 +14,18 @@ from dseta.replay_store.store import DATABASE, MARKER, Store, StoreInUseError, r
 
 
 @contextmanager
-def checkpoint(path: Path) -> Iterator[Path]:
+def cloned(path: Path) -> Iterator[Path]:
     """A private copy of the store at this moment. RocksDB cannot safely be read beside a writer, so that makes it."""
     require_store(path)
     try:
         store = Store(path)
     except StoreInUseError:
-        with inbox.asked(path, inbox.Checkpoint()) as folder:
+        with inbox.asked(path, inbox.Clone()) as folder:
             yield folder
         return
     with inbox.scratch(path) as folder:
         with store:  # and no longer, since a learner may want to start
-            store.checkpoint(folder)
+            store.clone(folder)
         yield folder
 
 

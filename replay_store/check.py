@@ -48,7 +48,7 @@ def check(path: Path) -> Contents:
 
 
 def stored_trips(store: Store) -> Iterator[pl.DataFrame]:
-    """Those of the closed hours, of the open hour, and ahead of the clock."""
+    """Those of the closed hours, of the open hour, and ahead of the watermark."""
     for segment in store.segments():
         if segment.trips:
             if len(trips := store.trips(segment)) != segment.trips:
@@ -80,8 +80,8 @@ def _count_trips(store: Store) -> int:
 
 
 def _count_versions(store: Store) -> int:
-    bases = {version: unpack(payload)[0]["base"] for version, payload in store.releases.items()}
+    checkpoints = {version: unpack(payload)[0]["base"] for version, payload in store.releases.items()}
     served = {period.version for period in store.timeline() if store.verdicts.raw(period.version)}
-    if missing := {*bases.values(), *served} - bases.keys():
+    if missing := {*checkpoints.values(), *served} - checkpoints.keys():
         raise FormatError(f"the version {min(missing)} is missing")
-    return len(bases)
+    return len(checkpoints)

@@ -19,15 +19,15 @@ PREFIX = "command-"
 TIMEOUT_S = 300
 
 
-class Checkpoint(msgspec.Struct, tag=True):
-    """Put a checkpoint of the store in the command's folder."""
+class Clone(msgspec.Struct, tag="Checkpoint"):
+    """Put a clone of the store in the command's folder. The tag is the one that older learners know."""
 
 
 class Hold(msgspec.Struct, tag=True):
     version: str | None  # None lifts the hold
 
 
-Command = Checkpoint | Hold
+Command = Clone | Hold
 
 
 @contextmanager

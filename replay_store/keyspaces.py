@@ -1,4 +1,4 @@
-"""Typed ranges of keys in one RocksDB, and the batch that writes to several of them at once."""
+"""Typed ranges of keys in one RocksDB, and the transaction that writes to several of them at once."""
 
 import io
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Durable queues: rows that wait for the clock or for the hour to close, and letters that wait to be sent."""
+"""Durable queues: rows that wait for the watermark or for the hour to close, and messages that wait to be sent."""
 
 import math
 from collections.abc import Iterable
@@ -27,14 +27,14 @@ class Rows:
     def earliest(self) -> float:
         return min((frame["time"][0] for frame in self._frames.values()), default=math.inf)
 
-    def add(self, batch: Transaction, rows: pl.DataFrame) -> None:
+    def add(self, transaction: Transaction, rows: pl.DataFrame) -> None:
         if len(rows):
             self._count += 1
             rows = rows if rows["time"].is_sorted() else rows.sort("time", maintain_order=True)
             self._frames[numbered(self._count)] = rows
-            batch.put(self._keyspace, numbered(self._count), rows)
+            transaction.put(self._keyspace, numbered(self._count), rows)
 
-    def take(self, batch: Transaction, until: float) -> list[pl.DataFrame]:
+    def take(self, transaction: Transaction, until: float) -> list[pl.DataFrame]:
         """The rows up to `until`, in the frames that they came in."""
         taken = []
         for name, frame in list(self._frames.items()):
@@ -44,7 +44,7 @@ class Rows:
                 self._frames[name] = frame[due:]
             if due == len(frame):
                 del self._frames[name]
-                batch.delete(self._keyspace, name)
+                transaction.delete(self._keyspace, name)
         return taken
 
 
@@ -56,12 +56,12 @@ class Outbox:
         self.messages = dict(store.outbox.items())  # oldest first
         self._count = max(map(int, self.messages), default=0)
 
-    def add(self, batch: Transaction, message: OutboxMessage) -> None:
+    def add(self, transaction: Transaction, message: OutboxMessage) -> None:
         self._count += 1
         self.messages[numbered(self._count)] = message
-        batch.put(self._keyspace, numbered(self._count), message)
+        transaction.put(self._keyspace, numbered(self._count), message)
 
-    def remove(self, batch: Transaction, keys: Iterable[str]) -> None:
+    def remove(self, transaction: Transaction, keys: Iterable[str]) -> None:
         for key in keys:
             if self.messages.pop(key, None):
-                batch.delete(self._keyspace, key)
+                transaction.delete(self._keyspace, key)

@@ -51,7 +51,7 @@ class Store:
 
         self.state: Keyspace[Any] = Keyspace(db, b"state/", orjson.dumps, orjson.loads)
         self.blobs: Keyspace[bytes] = Keyspace(db, b"blob/", bytes, bytes)
-        self.waiting_trips = Keyspace(db, b"waiting-trips/", *frames)  # taken in, but ahead of the clock
+        self.waiting_trips = Keyspace(db, b"waiting-trips/", *frames)  # taken in, but ahead of the watermark
         self.waiting_readings = Keyspace(db, b"waiting-readings/", *frames)
         self.open_trips = Keyspace(db, b"open-trips/", *frames)  # of the open hour
         self.open_readings = Keyspace(db, b"open-readings/", *frames)
@@ -59,7 +59,7 @@ class Store:
         self.slots: Keyspace[bytes] = Keyspace(db, b"slot/", bytes, bytes)  # live traffic is rebuilt from them
         self.releases: Keyspace[bytes] = Keyspace(db, b"release/", bytes, bytes)
         self.verdicts = Keyspace(db, b"verdict/", msgspec.json.encode, msgspec.json.Decoder(Verdict).decode)
-        self.outbox = Keyspace(db, b"outbox/", _encode_letter, _decode_letter)
+        self.outbox = Keyspace(db, b"outbox/", _encode_message, _decode_message)
         self._index = Keyspace(db, b"segment/", msgspec.json.encode, msgspec.json.Decoder(Segment).decode)
         self._trips = Keyspace(db, b"trips/", compress_frame, decode_frame)
         self._readings = Keyspace(db, b"readings/", compress_frame, decode_frame)
@@ -79,13 +79,13 @@ class Store:
             self._db.close()
 
     @contextmanager
-    def batch(self) -> Iterator[Transaction]:
-        batch = Transaction()
-        yield batch
+    def transaction(self) -> Iterator[Transaction]:
+        transaction = Transaction()
+        yield transaction
         with self._reporting("write to"):
-            self._db.write(batch.writes, self._writing)
+            self._db.write(transaction.writes, self._writing)
 
-    def checkpoint(self, folder: Path) -> None:
+    def clone(self, folder: Path) -> None:
         """Make the empty `folder` a store, as this one now stands. On the same disk it costs only hard links."""
         with self._reporting("copy"):
             Checkpoint(self._db).create_checkpoint(str(folder / DATABASE))
@@ -127,37 +127,37 @@ class Store:
         """The readings of every segment that has any of these slots."""
         return (self.readings(self._segments[name]) for name, read in self._slots_read.items() if slots & set(read))
 
-    def flag(self, batch: Transaction, segment: Segment) -> None:
+    def flag(self, transaction: Transaction, segment: Segment) -> None:
         """Store whether it is in quarantine."""
         self._segments[_name(segment)] = segment
-        batch.put(self._index, _name(segment), segment)
+        transaction.put(self._index, _name(segment), segment)
 
     def add(
-        self, batch: Transaction, segment: Segment, trips: pl.DataFrame, readings: pl.DataFrame | None = None
+        self, transaction: Transaction, segment: Segment, trips: pl.DataFrame, readings: pl.DataFrame | None = None
     ) -> None:
-        self.flag(batch, segment)
+        self.flag(transaction, segment)
         self._small.pop(_name(segment), None)
         if segment.trips:
-            batch.put(self._trips, _name(segment), trips)
+            transaction.put(self._trips, _name(segment), trips)
         if readings is not None and len(readings):
-            batch.put(self._readings, _name(segment), readings)
-            batch.put(self._slots_read, _name(segment), readings["slot"].unique().to_list())
+            transaction.put(self._readings, _name(segment), readings)
+            transaction.put(self._slots_read, _name(segment), readings["slot"].unique().to_list())
 
     def rewrite(self, segment: Segment, trips: pl.DataFrame) -> None:
         if _name(segment) in self._segments:  # a round that was given up must not bring back what has expired
-            with self.batch() as batch:
-                self.add(batch, segment, trips)
+            with self.transaction() as transaction:
+                self.add(transaction, segment, trips)
 
-    def expire(self, batch: Transaction, segments: Sequence[Segment]) -> None:
+    def expire(self, transaction: Transaction, segments: Sequence[Segment]) -> None:
         with self._reporting("write to"):
             self._db.flush(wait=False)  # room is freed only after flushes, and a small city would go weeks without one
         for segment in segments:
             for trip_id in self.trips(segment, ["trip_id"])["trip_id"] if segment.trips else ():
-                batch.delete(self.seen, trip_id)
-            batch.delete(self._index, _name(segment))
-            batch.delete(self._trips, _name(segment))
-            batch.delete(self._readings, _name(segment))
-            batch.delete(self._slots_read, _name(segment))
+                transaction.delete(self.seen, trip_id)
+            transaction.delete(self._index, _name(segment))
+            transaction.delete(self._trips, _name(segment))
+            transaction.delete(self._readings, _name(segment))
+            transaction.delete(self._slots_read, _name(segment))
             del self._segments[_name(segment)]
             self._small.pop(_name(segment), None)
 
@@ -213,10 +213,10 @@ def _options() -> Options:
     return options
 
 
-def _encode_letter(letter: OutboxMessage) -> bytes:
-    return msgspec.msgpack.encode((type(letter).__name__, letter))
+def _encode_message(message: OutboxMessage) -> bytes:
+    return msgspec.msgpack.encode((type(message).__name__, message))
 
 
-def _decode_letter(data: bytes) -> OutboxMessage:
+def _decode_message(data: bytes) -> OutboxMessage:
     kind, fields = msgspec.msgpack.decode(data)
     return _MESSAGES[kind](**fields)

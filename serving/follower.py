@@ -1,4 +1,4 @@
-"""Reads the serving topic from its newest base, and passes on the updates that are whole and that fit."""
+"""Reads the serving topic from its newest checkpoint, and passes on the updates that are whole and that fit."""
 
 import logging
 from collections.abc import Callable
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 class Follower:
     """`accept` takes each update with the wall time at which it was published, and may refuse it with a FormatError.
 
-    `skip` is told why an update was passed over. `start` is an offset to read from in place of the newest base.
+    `skip` is told why an update was passed over. `start` is an offset to read from in place of the newest checkpoint.
     """
 
     def __init__(
@@ -55,7 +55,9 @@ class Follower:
             return False
         self._goal = None
         if self._applied is None and self._start != OFFSET_BEGINNING:
-            self._start_at(OFFSET_BEGINNING)  # the newest base is damaged, and the topic begins with the one before
+            self._start_at(
+                OFFSET_BEGINNING
+            )  # the newest checkpoint is damaged, and the topic begins with the one before
         return self._applied is not None
 
     def _take(self, message: Message) -> None:
@@ -80,5 +82,7 @@ class Follower:
         if manifest.kind == "base":
             return applied is None or manifest.checksum != applied.base_checksum
         if applied is None or manifest.base_checksum != applied.base_checksum:
-            raise FormatError(f"{manifest.kind} update {manifest.sequence} builds on a base that could not be loaded")
+            raise FormatError(
+                f"{manifest.kind} update {manifest.sequence} builds on a checkpoint that could not be loaded"
+            )
         return manifest.sequence > applied.sequence

@@ -129,7 +129,7 @@ class Cluster:
         return len(found.partitions) if found else 0
 
 
-def watermarks(reader: Consumer, topic: str, number: int = 0) -> tuple[int, int]:
+def offset_range(reader: Consumer, topic: str, number: int = 0) -> tuple[int, int]:
     """The offsets of a partition's first message and after its last."""
     deadline = time.monotonic() + TIMEOUT_S
     while True:

@@ -26,7 +26,7 @@ class Publisher:
         self._cluster, self._topic = cluster, cluster.topic("models")
         self._producer: Producer | None = None
         self._last: Manifest | None = None
-        self._own_bases: deque[str] = deque(maxlen=16)  # the checksums of the last that it sent, or tried to
+        self._own_checkpoints: deque[str] = deque(maxlen=16)  # the checksums of the last that it sent, or tried to
         self._next_offset: int | None = None  # if nobody else writes
 
     def latest(self) -> Manifest | None:
@@ -49,29 +49,31 @@ class Publisher:
             raise BrokerError(f"cannot publish to {self._topic}: {error.args[0].str()}") from None
 
     def _latest_unless_overtaken(self) -> Manifest | None:
-        """Every learner starts with a base. So one that was cut off or frozen finds its successor here."""
+        """Every learner starts with a checkpoint. So one that was cut off or frozen finds its successor here."""
         latest = self.latest()
         if self._last and not latest:
             raise DsetaError(f"{self._topic} has been emptied; start the learner again to fill it")
-        if self._last and latest and latest.base_checksum not in (self._last.base_checksum, *self._own_bases):
+        if self._last and latest and latest.base_checksum not in (self._last.base_checksum, *self._own_checkpoints):
             raise DsetaError(f"another learner has taken over {self._cluster.city}: it has published to {self._topic}")
         return latest
 
     def _publish(self, producer: Producer, update: Update) -> None:
         last, digest = self._last, checksum(update)
-        if update.kind == "base" and digest not in self._own_bases:
-            self._own_bases.append(digest)
+        if update.kind == "base" and digest not in self._own_checkpoints:
+            self._own_checkpoints.append(digest)
         if last and (digest == last.base_checksum if update.kind == "base" else update.sequence <= last.sequence):
             log.info("%s update %d is already on %s", update.kind, update.sequence, self._topic)
             return
         if update.kind == "base":
-            base = digest, self._send(producer, split(update.payload))
+            checkpoint = digest, self._send(producer, split(update.payload))
         elif last:
             self._send(producer, split(update.payload))
-            base = last.base_checksum, last.base_offset
+            checkpoint = last.base_checksum, last.base_offset
         else:
-            raise DsetaError(f"{self._topic} holds no base for {update.kind} update {update.sequence} to build on")
-        manifest = Manifest(FORMAT, update.kind, update.sequence, update.version, update.clock, digest, *base)
+            raise DsetaError(
+                f"{self._topic} holds no checkpoint for {update.kind} update {update.sequence} to build on"
+            )
+        manifest = Manifest(FORMAT, update.kind, update.sequence, update.version, update.clock, digest, *checkpoint)
         self._send(producer, [(MANIFEST_KEY, manifest.encode())])
         self._last = manifest
         if last and update.kind == "base":
@@ -109,5 +111,5 @@ class Publisher:
                 [TopicPartition(self._topic, 0, offset)], request_timeout=TIMEOUT_S
             ).values():
                 done.result()
-        except KafkaException as error:  # the update itself is out, and the next base tries again
+        except KafkaException as error:  # the update itself is out, and the next checkpoint tries again
             log.warning("cannot delete old models from %s, so it grows: %s", self._topic, error.args[0].str())

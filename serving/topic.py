@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, Message, TopicPartition
 
 from dseta.model_core.errors import FormatError
 from dseta.model_core.events.messages import Update
-from dseta.serving.kafka import TIMEOUT_S, BrokerError, Cluster, watermarks
+from dseta.serving.kafka import TIMEOUT_S, BrokerError, Cluster, offset_range
 
 FORMAT = 1
 CHUNK_BYTES = 900_000  # brokers and clients refuse messages over about 1 MB by default
@@ -32,8 +32,8 @@ class Manifest(_Versioned, frozen=True):
     version: str
     clock: float
     checksum: str
-    base_checksum: str  # of the base that this update builds on; a base names itself
-    base_offset: int  # of that base's first chunk
+    base_checksum: str  # of the checkpoint that this update builds on; a checkpoint names itself
+    base_offset: int  # of that checkpoint's first chunk
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)
@@ -71,14 +71,14 @@ def open_reader(cluster: Cluster) -> Consumer:
     return cluster.consumer(
         cluster.group("workers"),
         fetch_wait_max_ms=100,  # a seek waits for the fetch in flight
-        fetch_queue_backoff_ms=10,  # the default of 1 s would stall a large base each time the queue fills
+        fetch_queue_backoff_ms=10,  # the default of 1 s would stall a large checkpoint each time the queue fills
         queued_max_messages_kbytes=16_384,
     )
 
 
 def newest_manifest(reader: Consumer, topic: str) -> Manifest | None:
     """Reads back from the end in growing steps, past whatever was cut off or damaged."""
-    low, end = watermarks(reader, topic)
+    low, end = offset_range(reader, topic)
     step = 1
     while end > low:
         start = max(low, end - step)

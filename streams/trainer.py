@@ -49,7 +49,7 @@ def delegate(store: Store, context: TrainingContext, last_night: Model | None) -
     with TemporaryDirectory(dir=jobs) as name:
         folder, calendar = Path(name).resolve(), context.calendar
         (folder / "store").mkdir()
-        store.checkpoint(folder / "store")
+        store.clone(folder / "store")
         days = context.settings.replay_days
         order = Order(context.time, calendar.zone.key, calendar.holidays.tolist(), list(context.segments), days)
         weights = weights_of(last_night) if last_night else {}

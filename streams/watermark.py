@@ -13,7 +13,7 @@ from dseta.model_core.arrays import Flags, Floats
 from dseta.model_core.events.records import Events, Reject
 from dseta.streams.settings import StreamSettings
 
-MAX_STEP_S = 3600  # one record may move the clock this far
+MAX_STEP_S = 3600  # one record may move the watermark this far
 JUMP_S = 5 * 86400  # a record further ahead is held aside
 ERA_S = 365 * 86400  # a record this far from the rest is not of the same stream
 WITNESSES = 3  # distinct times in a row that confirm a jump; the readings of one slot count once
@@ -30,11 +30,11 @@ class _Partition:
     at_end: float = NEVER  # the wall time as of which nothing was left to read
 
 
-class Clock:
+class Watermark:
     """The minimum event time over the active partitions, less a grace period. It never passes the wall clock."""
 
     def __init__(self, settings: StreamSettings, state: dict[str, Any] | None = None, now: float | None = None) -> None:
-        """`state` is an earlier clock's; `now` is event time that is closed already."""
+        """`state` is an earlier watermark's; `now` is event time that is closed already."""
         self._settings = settings
         self._partitions: dict[str, _Partition] = {}
         self.now = NEVER if now is None else now
@@ -49,7 +49,7 @@ class Clock:
         return {"latest": latest, "partitions": self._stored | {n: _dump(p) for n, p in self._partitions.items()}}
 
     def watch(self, name: str, wall: float) -> None:
-        """From now on the clock waits for this partition."""
+        """From now on the watermark waits for this partition."""
         if name not in self._partitions:
             self._partitions[name] = _load(self._stored.pop(name), wall) if name in self._stored else _Partition(wall)
 
@@ -65,7 +65,7 @@ class Clock:
         before = partition.time, set(partition.unconfirmed)
         refused = self._follow(partition, times, wall)
         if before != (partition.time, partition.unconfirmed):
-            # When a replay goes on after a pause, the topic that shows it first must not run off with the clock.
+            # When a replay goes on after a pause, the topic that shows it first must not run off with the watermark.
             for woken in self._partitions.values() if paused else [partition]:
                 woken.moved_at = wall
         if partition.time > self._latest:
@@ -120,7 +120,7 @@ class Clock:
         return bool(((times >= known - ERA_S) & (times <= np.minimum(known, wall) + MAX_STEP_S)).all())
 
     def advance(self, at_end: dict[str, float]) -> None:
-        """Move the clock. `at_end` names the partitions that have been read to the end, and as of which wall time."""
+        """Move on. `at_end` names the partitions that have been read to the end, and as of which wall time."""
         for name, partition in self._partitions.items():
             partition.at_end = at_end.get(name, NEVER)
         if active := [partition.time for partition in self._partitions.values() if not self._idle(partition)]:
@@ -135,13 +135,13 @@ class Clock:
         self.now = max(self.now, reached - self._settings.grace_s)
 
     def ahead(self) -> set[str]:
-        """The partitions that should wait while the others catch up."""
+        """The partitions to put under backpressure, so that the others catch up."""
         behind = [partition.time for partition in self._partitions.values() if partition.at_end == NEVER]
         limit = max(min(behind, default=math.inf), self.now + self._settings.grace_s) + MAX_STEP_S
         return {name for name, partition in self._partitions.items() if partition.time > limit}
 
     def overtaken(self) -> list[str]:
-        """The partitions that hold aside rows which the clock has come near to."""
+        """The partitions that hold aside rows which the watermark has come near to."""
         return [
             name
             for name, partition in self._partitions.items()

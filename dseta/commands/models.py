@@ -13,10 +13,10 @@ app = typer.Typer(name="models", help="List the stored versions, and roll back t
 @app.command("list")
 def list_versions(store: StoreFolder) -> None:
     """Show the recent rounds of training, oldest first, and which version is live. The learner may be running."""
-    from dseta.replay_store.backup import checkpoint
+    from dseta.replay_store.backup import cloned
     from dseta.replay_store.store import Store
 
-    with checkpoint(store) as folder, Store(folder) as copy:
+    with cloned(store) as folder, Store(folder) as copy:
         verdicts = sorted((verdict for _, verdict in copy.verdicts.items()), key=lambda verdict: verdict.time)
         timeline, state = copy.timeline(), copy.engine_state()
     live = timeline[-1].version if timeline else None

@@ -13,10 +13,10 @@ StoreFolder = Annotated[Path, typer.Option(exists=True, file_okay=False, help="T
 @app.command()
 def check(store: StoreFolder) -> None:
     """Read the whole store, and fail if any of it is damaged. The learner may be running."""
-    from dseta.replay_store.backup import checkpoint
+    from dseta.replay_store.backup import cloned
     from dseta.replay_store.check import check
 
-    with checkpoint(store) as folder:
+    with cloned(store) as folder:
         typer.echo(f"{store} is sound: {check(folder)}")
 
 
@@ -25,9 +25,9 @@ def backup(
     store: StoreFolder, out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the backup.")]
 ) -> None:
     """Copy the store as it stands at one moment, and check the copy. The learner may be running."""
-    from dseta.replay_store.backup import checkpoint, copy
+    from dseta.replay_store.backup import cloned, copy
 
-    with checkpoint(store) as folder:
+    with cloned(store) as folder:
         typer.echo(f"backed up to {out}: {copy(folder, out)}")
 
 

@@ -42,7 +42,7 @@ class Backtest:
 class _ScratchStore(Store):
     """Keeps every day, for the comparisons afterwards. Training still sees only the days that a learner would have."""
 
-    def expire(self, batch: Transaction, segments: Sequence[Segment]) -> None:
+    def expire(self, transaction: Transaction, segments: Sequence[Segment]) -> None:
         pass
 
 
@@ -95,7 +95,7 @@ def backtest(
                 everything = pl.concat([known, trips], how="diagonal_relaxed")
                 others |= compare(everything, start, engine.network, zone, calendar.holidays)
         ablation = Ablation(engine, departures, first.model, start, progress) if ablate else None
-        letters = engine.drain()
+        messages = engine.drain()
         result = Result(
             trips.with_columns(holiday=calendar.on_holiday(trips["depart"].to_numpy())),
             others,
@@ -104,8 +104,8 @@ def backtest(
             title=f"Backtest from {test_from:%Y-%m-%d}",
             ablations=ablation.variants() if ablation else {},
             failure_sweep=ablation.failure_sweep() if ablation else {},
-            verdicts=[letter for letter in letters if isinstance(letter, Verdict)],
-            alerts=[letter for letter in letters if isinstance(letter, Alert)],
+            verdicts=[message for message in messages if isinstance(message, Verdict)],
+            alerts=[message for message in messages if isinstance(message, Alert)],
             rejected=len(events.rejects),
         )
         return Backtest(result, events.rejects, engine.snapshot())

@@ -1,7 +1,7 @@
 """The engine: events in, updates out. It reads no wall clock, so the same events always teach it the same things.
 
 A trip goes `ingest` → `_step` (inputs as at its departure, scored, stored) → `_close_hour` (a segment of its day, and
-`Schedule` makes a round due) → `finish` (a new version is published). Each of those is one batch in the store.
+`Schedule` makes a round due) → `finish` (a new version is published). Each of those is one transaction in the store.
 """
 
 import math
@@ -75,12 +75,12 @@ class Engine:
         self._traffic = LiveTraffic.empty(self.network, self.calendar)
         for _, payload in store.slots.items():
             self._traffic = self.snapshot().with_slot(payload).traffic
-        with self._batch() as batch:
-            batch.put(store.blobs, "network", encode_network(self.network))
+        with self._transaction() as transaction:
+            transaction.put(store.blobs, "network", encode_network(self.network))
             if served:
                 self._state.sequence = 0  # so that it is still seen to be behind after a restart
-                self._alert(batch, "store-behind", BEHIND.format(served.version))
-            self._publish(batch, "base")
+                self._alert(transaction, "store-behind", BEHIND.format(served.version))
+            self._publish(transaction, "base")
 
     @property
     def now(self) -> float | None:
@@ -97,10 +97,10 @@ class Engine:
 
     def ingest(self, events: Events, position: dict[str, Any] | None = None) -> None:
         """Store events, in any order, together with the source's position after them."""
-        with self._batch() as batch:
-            self._intake.add(batch, events, self.now)
+        with self._transaction() as transaction:
+            self._intake.add(transaction, events, self.now)
             for reject in events.rejects:
-                self._outbox.add(batch, reject)
+                self._outbox.add(transaction, reject)
                 self.stats.rejects[reject.field] += reject.place.get("count", 1)
             if position is not None:
                 self._state.position = position
@@ -124,17 +124,17 @@ class Engine:
             if stop < min(hour, self._intake.earliest()):
                 state.now = stop
                 continue
-            with self._batch() as batch:
-                entries = self._step(batch, state.now, stop)
+            with self._transaction() as transaction:
+                entries = self._step(transaction, state.now, stop)
                 if stop == hour:
-                    self._close_hour(batch, hour)
-                batch.put(self.store.slots, numbered(stop), self._publish(batch, "slot", entries))
-                release, alert = self._timeline.live.release, partial(self._alert, batch)
-                idle_night = stop == hour and self._schedule.plan(batch, hour, release, alert)
+                    self._close_hour(transaction, hour)
+                transaction.put(self.store.slots, numbered(stop), self._publish(transaction, "slot", entries))
+                release, alert = self._timeline.live.release, partial(self._alert, transaction)
+                idle_night = stop == hour and self._schedule.plan(transaction, hour, release, alert)
             if idle_night:
-                with self._batch() as batch:
-                    self._expire(batch, hour)
-                self._publish_base()
+                with self._transaction() as transaction:
+                    self._expire(transaction, hour)
+                self._publish_checkpoint()
         return job
 
     def finish(self, job: Job, outcome: Outcome | None) -> None:
@@ -143,23 +143,25 @@ class Engine:
         self._job = None
         if (job.stage, job.time) not in self._state.due:  # a rollback came between
             return
-        with self._batch() as batch:
+        with self._transaction() as transaction:
             self._state.due = [due for due in self._state.due if due != (job.stage, job.time)]
             if verdict := outcome.verdict:
-                self._outbox.add(batch, verdict)
-                batch.put(self.store.verdicts, verdict.version, verdict)
+                self._outbox.add(transaction, verdict)
+                transaction.put(self.store.verdicts, verdict.version, verdict)
                 self.stats.rounds[verdict.stage, verdict.accepted] += 1
                 if not verdict.accepted:
                     serving = self._timeline.live.release.version
-                    self._alert(batch, "update-refused", f"{verdict.version}: {verdict.reason}; {serving} serves on")
+                    self._alert(
+                        transaction, "update-refused", f"{verdict.version}: {verdict.reason}; {serving} serves on"
+                    )
             if outcome.release:
-                self._serve(batch, outcome.release)
+                self._serve(transaction, outcome.release)
             if job.stage != "hourly":
-                self._expire(batch, job.time)
+                self._expire(transaction, job.time)
             elif outcome.release:
-                self._publish(batch, "hourly")
+                self._publish(transaction, "hourly")
         if job.stage != "hourly":
-            self._publish_base()
+            self._publish_checkpoint()
 
     def feed(self, events: Events) -> None:
         """Have `run_until` take in these sorted events as it reaches them. No worker follows, so no update is made."""
@@ -189,33 +191,33 @@ class Engine:
         self.feed(events)
         self.run_until(end)
         self._spans, self._schedule.train_from = None, train_from
-        self._publish_base()
+        self._publish_checkpoint()
 
     def adopt(self, snapshot: Snapshot) -> None:
         """Start an empty store from what was being served elsewhere. The engine must have the snapshot's network."""
         self._traffic, self._state.traffic_at = snapshot.traffic, snapshot.traffic_at
         self._state.now = self._state.heard_at = snapshot.clock
-        with self._batch() as batch:
+        with self._transaction() as transaction:
             live = snapshot.traffic.entries(snapshot.clock - HINDSIGHT_S)
-            batch.put(self.store.slots, numbered(snapshot.clock), snapshot.slot_payload(live))
-            self._timeline.adopt(batch, snapshot.clock, snapshot.release, snapshot.calibration)
-            self._publish(batch, "base")
+            transaction.put(self.store.slots, numbered(snapshot.clock), snapshot.slot_payload(live))
+            self._timeline.adopt(transaction, snapshot.clock, snapshot.release, snapshot.calibration)
+            self._publish(transaction, "base")
 
     def hold(self, version: str | None) -> None:
         """Roll back: serve a stored version and learn nothing, until called with None. Learning goes on from it."""
         release = None if version is None else self._timeline.load(version)
-        with self._batch() as batch:
+        with self._transaction() as transaction:
             self._state.holding = release is not None
             if release:
                 self._state.due.clear()
-                self._serve(batch, release)
-                self._publish(batch, "base")
+                self._serve(transaction, release)
+                self._publish(transaction, "base")
         if release and self._job:
             self._job.cancel()
 
     def alert(self, kind: str, message: str) -> None:
-        with self._batch() as batch:
-            self._alert(batch, kind, message)
+        with self._transaction() as transaction:
+            self._alert(transaction, kind, message)
 
     def outbox(self) -> dict[str, OutboxMessage]:
         """Oldest first. They stay, across restarts too, until they are `delivered` or a checkpoint supersedes them."""
@@ -223,17 +225,17 @@ class Engine:
 
     def delivered(self, keys: Collection[str]) -> None:
         if keys:
-            with self.store.batch() as batch:
-                self._outbox.remove(batch, keys)
+            with self.store.transaction() as transaction:
+                self._outbox.remove(transaction, keys)
 
     def drain(self) -> list[OutboxMessage]:
         """Empty the outbox, for a caller whose delivery cannot fail."""
         self.delivered(messages := self.outbox())
         return list(messages.values())
 
-    def _step(self, batch: Transaction, since: float, stop: float) -> Entries:
+    def _step(self, transaction: Transaction, since: float, stop: float) -> Entries:
         """Make known what is due by `stop`."""
-        trips, taken = self._intake.take(batch, stop, self._traffic)
+        trips, taken = self._intake.take(transaction, stop, self._traffic)
         readings = self._hour.unseen(taken, since)
         self.stats.counts["duplicate_readings"] += len(taken) - len(readings)
         readings = self._with_probes(trips, readings)
@@ -248,8 +250,10 @@ class Engine:
             trips = self._timeline.score(observed.trips, self._traffic)
             if self._timeline.live.release.version != UNTRAINED and self.stats.error.add(trips):
                 mean_s = self.stats.error.means()["mae_s"]
-                self._alert(batch, "drift", f"the live error has risen, and is now {mean_s:.0f} s on the latest trips")
-        self._hour.add(batch, trips, readings)
+                self._alert(
+                    transaction, "drift", f"the live error has risen, and is now {mean_s:.0f} s on the latest trips"
+                )
+        self._hour.add(transaction, trips, readings)
         return observed.entries
 
     def _with_probes(self, trips: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:
@@ -263,36 +267,36 @@ class Engine:
         probes = readings_from(unfed, self.network, self.settings.probe_vehicle_types)
         return pl.concat([probes, readings])
 
-    def _close_hour(self, batch: Transaction, end: int) -> None:
+    def _close_hour(self, transaction: Transaction, end: int) -> None:
         live = self._timeline.live
-        trips, ratio = self._hour.close(batch, end, live.release.profile)
+        trips, ratio = self._hour.close(transaction, end, live.release.profile)
         if ratio is not None:
             message = (
                 f"the last hour's trips took {ratio:.2g} times their link-time sum; it is kept but not learned from"
             )
-            self._alert(batch, "hour-quarantined", message)
+            self._alert(transaction, "hour-quarantined", message)
         elif trips is not None:
             scored = trips.select("duration_s", *SCORES[1:3]).drop_nans().to_numpy().T
-            self._timeline.serve(batch, end, live.release, live.calibration.after(*scored))
+            self._timeline.serve(transaction, end, live.release, live.calibration.after(*scored))
 
         counts, self._counted = self.stats.counts - self._counted, self.stats.counts.copy()
         if (unknown := counts["unknown_link_readings"]) > 9 * counts["readings"]:
             message = (
                 f"{unknown} of the last {unknown + counts['readings']} readings are of links that the network lacks"
             )
-            self._alert(batch, "feed-unmatched", message)
+            self._alert(transaction, "feed-unmatched", message)
         oldest = end - HINDSIGHT_S - max(MEMORY_S.values()) - SLOT_S
         for name in takewhile(lambda name: int(name) < oldest, self.store.slots.scan()):  # a scan reads the values too
-            batch.delete(self.store.slots, name)
+            transaction.delete(self.store.slots, name)
 
     def _take_over(self, served: Snapshot, now: float) -> None:
         """The store has caught up. Learning goes on from the served model, which saw more than the topics kept."""
         self._served = None
-        with self._batch() as batch:
+        with self._transaction() as transaction:
             if not self._state.holding:
-                self._timeline.adopt(batch, now, served.release, served.calibration)
+                self._timeline.adopt(transaction, now, served.release, served.calibration)
                 self._schedule.start_from(served.release, now)
-            self._publish(batch, "base")
+            self._publish(transaction, "base")
 
     def _next_job(self, newest: float) -> Job | None:
         state = self._state
@@ -314,28 +318,28 @@ class Engine:
         elsewhere = partial(delegate, self.store) if self.settings.trainer else None
         return TrainingContext(self.network, self.calendar, self.store, sound, time, self.settings, delegate=elsewhere)
 
-    def _serve(self, batch: Transaction, release: Release) -> None:
+    def _serve(self, transaction: Transaction, release: Release) -> None:
         live = self._timeline.live
         # A model of its own has an interval of its own.
         calibration = live.calibration if release.grown_on == live.release.grown_on else Calibration()
-        self._timeline.serve(batch, self.now or 0, release, calibration)
+        self._timeline.serve(transaction, self.now or 0, release, calibration)
 
-    def _expire(self, batch: Transaction, time: float) -> None:
+    def _expire(self, transaction: Transaction, time: float) -> None:
         segments = self.store.segments()
         kept = set(worth_keeping(segments, self.calendar.day(time), self.settings.replay_days))
-        self.store.expire(batch, [segment for segment in segments if segment not in kept])
-        self._timeline.expire(batch, time)
+        self.store.expire(transaction, [segment for segment in segments if segment not in kept])
+        self._timeline.expire(transaction, time)
 
-    def _publish_base(self) -> None:
-        """With a new release or without, a base each day bounds the serving topic.
+    def _publish_checkpoint(self) -> None:
+        """With a new release or without, a checkpoint each day bounds the serving topic.
 
-        It has a batch to itself, since RocksDB copies each. A crash before it loses nothing: every start publishes one.
+        Its transaction is its own, as RocksDB copies each. A crash before it loses nothing: every start publishes one.
         """
-        with self._batch() as batch:
-            self._publish(batch, "base")
+        with self._transaction() as transaction:
+            self._publish(transaction, "base")
 
     def _publish(
-        self, batch: Transaction, kind: Literal["base", "hourly", "slot"], entries: Entries | None = None
+        self, transaction: Transaction, kind: Literal["base", "hourly", "slot"], entries: Entries | None = None
     ) -> bytes:
         snapshot = self.snapshot()
         if kind == "slot":
@@ -343,18 +347,18 @@ class Engine:
         else:
             payload = snapshot.checkpoint_payload() if kind == "base" else snapshot.release.encode()
         if kind == "base":
-            self._outbox.remove(batch, [key for key, old in self.outbox().items() if isinstance(old, Update)])
+            self._outbox.remove(transaction, [key for key, old in self.outbox().items() if isinstance(old, Update)])
         if not (self._served or self._spans):
             self._state.sequence += 1
-            self._outbox.add(batch, Update(kind, self._state.sequence, snapshot.version, snapshot.clock, payload))
+            self._outbox.add(transaction, Update(kind, self._state.sequence, snapshot.version, snapshot.clock, payload))
         return payload
 
-    def _alert(self, batch: Transaction, kind: str, message: str) -> None:
+    def _alert(self, transaction: Transaction, kind: str, message: str) -> None:
         self.stats.alerts[kind] += 1
-        self._outbox.add(batch, Alert(self.now or 0, kind, message))
+        self._outbox.add(transaction, Alert(self.now or 0, kind, message))
 
     @contextmanager
-    def _batch(self) -> Iterator[Transaction]:
-        with self.store.batch() as batch:
-            yield batch
-            batch.put(self.store.state, "engine", msgspec.structs.asdict(self._state))
+    def _transaction(self) -> Iterator[Transaction]:
+        with self.store.transaction() as transaction:
+            yield transaction
+            transaction.put(self.store.state, "engine", msgspec.structs.asdict(self._state))

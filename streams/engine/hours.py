@@ -24,9 +24,9 @@ class OpenHour:
         self._store, self._calendar = store, calendar
         self._trips, self._readings = Rows(store.open_trips), Rows(store.open_readings)
 
-    def add(self, batch: Transaction, trips: pl.DataFrame, readings: pl.DataFrame) -> None:
-        self._trips.add(batch, trips)
-        self._readings.add(batch, readings)
+    def add(self, transaction: Transaction, trips: pl.DataFrame, readings: pl.DataFrame) -> None:
+        self._trips.add(transaction, trips)
+        self._readings.add(transaction, readings)
 
     def unseen(self, readings: pl.DataFrame, now: float) -> pl.DataFrame:
         """Live traffic knows a repeated reading for some hours. One that is older is looked up in the store."""
@@ -36,9 +36,9 @@ class OpenHour:
                 readings = readings.join(stored, on=["slot", "link"], how="anti", maintain_order="left")
         return readings
 
-    def close(self, batch: Transaction, end: int, profile: Profile) -> tuple[pl.DataFrame | None, float | None]:
+    def close(self, transaction: Transaction, end: int, profile: Profile) -> tuple[pl.DataFrame | None, float | None]:
         """Returns its trips, if any, and the ratio to the link-time sum if that has them quarantined."""
-        frames, parts = self._trips.take(batch, math.inf), self._readings.take(batch, math.inf)
+        frames, parts = self._trips.take(transaction, math.inf), self._readings.take(transaction, math.inf)
         if not frames and not parts:
             return None, None
         today = self._calendar.day(end - 1)
@@ -53,15 +53,15 @@ class OpenHour:
             days |= {day: trips.filter(arrived == day) for day in set(arrived.tolist())}
         for day, part in sorted(days.items()):
             readings = pl.concat(parts) if parts and day == today else None
-            self._store.add(batch, Segment(end, day, len(part), ratio is not None), part, readings)
+            self._store.add(transaction, Segment(end, day, len(part), ratio is not None), part, readings)
         return trips, ratio
 
 
-def reverse_quarantine(store: Store, batch: Transaction) -> bool:
+def reverse_quarantine(store: Store, transaction: Transaction) -> bool:
     """A feed that was broken at first would keep all later hours in quarantine. So two trips in three outvote it."""
     segments = store.segments()
     if 3 * trip_count(segment for segment in segments if segment.quarantined) <= 2 * trip_count(segments):
         return False
     for segment in segments:
-        store.flag(batch, replace(segment, quarantined=not segment.quarantined))
+        store.flag(transaction, replace(segment, quarantined=not segment.quarantined))
     return True

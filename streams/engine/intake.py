@@ -1,4 +1,4 @@
-"""Events on their way in: duplicates dropped, each stamped with the step of the clock that will make it known."""
+"""Events on their way in: duplicates dropped, each stamped with the step of the watermark that will make it known."""
 
 import math
 from collections import Counter
@@ -26,14 +26,14 @@ class Intake:
     def earliest(self) -> float:
         return min(self._trips.earliest(), self._readings.earliest())
 
-    def add(self, batch: Transaction, events: Events, now: float | None) -> None:
+    def add(self, transaction: Transaction, events: Events, now: float | None) -> None:
         if len(events.trips):
             trips = events.trips.filter(events.trips["trip_id"].is_first_distinct())  # `unique` would copy every route
             ids = trips["trip_id"].sort()  # RocksDB finds and inserts keys much faster in order
             if (seen := pl.Series(self._store.seen.has(ids))).any():
                 trips, ids = trips.filter(~pl.col("trip_id").is_in(ids.filter(seen).implode())), ids.filter(~seen)
-            batch.mark(self._store.seen, ids)
-            self._trips.add(batch, trips.with_columns(time=_stamps(trips, SLOT_S, now)))
+            transaction.mark(self._store.seen, ids)
+            self._trips.add(transaction, trips.with_columns(time=_stamps(trips, SLOT_S, now)))
             links = exploded(trips["links"]).to_numpy()
             self._counts.update(
                 trips=len(trips),
@@ -43,12 +43,12 @@ class Intake:
             )
         if len(events.readings):
             readings = events.readings if events.readings["link"].min() else events.readings.filter(pl.col("link") > 0)
-            self._readings.add(batch, readings.with_columns(time=_stamps(readings, TICK_S, now)))
+            self._readings.add(transaction, readings.with_columns(time=_stamps(readings, TICK_S, now)))
             self._counts.update(readings=len(readings), unknown_link_readings=len(events.readings) - len(readings))
 
-    def take(self, batch: Transaction, until: float, traffic: LiveTraffic) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def take(self, transaction: Transaction, until: float, traffic: LiveTraffic) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The trips and the readings that are due. Of several readings of one link and slot, the first stands."""
-        trips, parts = self._trips.take(batch, until), self._readings.take(batch, until)
+        trips, parts = self._trips.take(transaction, until), self._readings.take(transaction, until)
         readings = _NO_READINGS
         if parts:
             due = pl.concat(parts, rechunk=True)

@@ -25,7 +25,7 @@ class Schedule:
         self._state, self._store, self._calendar, self._settings = state, store, calendar, settings
         self.train_from = calendar.timestamp(settings.train_from) if settings.train_from else -math.inf
 
-    def plan(self, batch: Transaction, end: int, live: Release, alert: Callable[[str, str], None]) -> bool:
+    def plan(self, transaction: Transaction, end: int, live: Release, alert: Callable[[str, str], None]) -> bool:
         """Note the round that is due after the hour up to `end`. True for a night on which none will end the day."""
         state, day = self._state, self._calendar.day(end)
         night = day > (self._calendar.day(end - 1) if state.night is None else state.night)
@@ -34,7 +34,7 @@ class Schedule:
             return False
         if not state.holding:
             learning_night = night and end >= state.nights_from
-            if learning_night and reverse_quarantine(self._store, batch):
+            if learning_night and reverse_quarantine(self._store, transaction):
                 alert("quarantine-reversed", "most trips were in quarantine, so they now count as the norm")
             if stage := self._stage_due(live, learning_night):
                 state.due.append((stage, end))

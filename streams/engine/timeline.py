@@ -24,7 +24,7 @@ from dseta.replay_store.keyspaces import Transaction
 from dseta.replay_store.state import StoredPeriod
 from dseta.replay_store.store import Store
 
-KEEP_BASES_S = 7 * DAY_S  # for rolling back to
+KEEP_CHECKPOINTS_S = 7 * DAY_S  # for rolling back to
 KEEP_HOURLY_S = DAY_S
 
 
@@ -54,30 +54,30 @@ class Timeline:
             if p.release.profile is not last
         ]
 
-    def serve(self, batch: Transaction, start: float, release: Release, calibration: Calibration) -> None:
+    def serve(self, transaction: Transaction, start: float, release: Release, calibration: Calibration) -> None:
         if release is not self.live.release and release.version != UNTRAINED:
-            batch.put(self._store.releases, release.version, release.encode())
+            transaction.put(self._store.releases, release.version, release.encode())
         periods = [*(period for period in self._periods if period.start < start), Period(start, release, calibration)]
         oldest = max(sum(period.start <= start - HINDSIGHT_S for period in periods) - 1, 0)
         self._periods = periods[oldest:]
         stored = [(period.start, period.release.version, astuple(period.calibration)) for period in self._periods]
-        batch.put(self._store.state, "timeline", stored)
+        transaction.put(self._store.state, "timeline", stored)
 
-    def adopt(self, batch: Transaction, start: float, release: Release, calibration: Calibration) -> None:
-        """Serve a release that was trained elsewhere. It may replace a base of its name, so no hourly version stays."""
+    def adopt(self, transaction: Transaction, start: float, release: Release, calibration: Calibration) -> None:
+        """Serve a release from elsewhere. It may replace a checkpoint of its name, so no hourly version stays."""
         for name, verdict in self._store.verdicts.items():
             if verdict.stage == "hourly":
-                self._forget(batch, name)
-        base = Release.decode(release.checkpoint.encode(), self._network)
-        adopted = base.changed(release.encode()) if release.parent else base
-        for each in {base, adopted}:
+                self._forget(transaction, name)
+        checkpoint = Release.decode(release.checkpoint.encode(), self._network)
+        adopted = checkpoint.changed(release.encode()) if release.parent else checkpoint
+        for each in {checkpoint, adopted}:
             if each.version != UNTRAINED:
                 stage = cast(Stage, each.version.partition("-")[0])
                 verdict = Verdict(each.trained_at, stage, each.version, each.model.kind, 0, True, "trained elsewhere")
-                batch.put(self._store.verdicts, each.version, verdict)
-                batch.put(self._store.releases, each.version, each.encode())
+                transaction.put(self._store.verdicts, each.version, verdict)
+                transaction.put(self._store.releases, each.version, each.encode())
         self._periods = [Period(start, adopted, calibration)]
-        self.serve(batch, start, adopted, calibration)
+        self.serve(transaction, start, adopted, calibration)
 
     def load(self, version: str) -> Release:
         if version == UNTRAINED:
@@ -85,23 +85,25 @@ class Timeline:
         payload = self._store.releases.get(version)
         if payload is None:
             raise InputError(f"the store has no version {version}; see `dseta models list`")
-        base = unpack(payload)[0]["base"]
-        return Release.decode(payload, self._network) if base == version else self.load(base).changed(payload)
+        checkpoint = unpack(payload)[0]["base"]
+        return (
+            Release.decode(payload, self._network) if checkpoint == version else self.load(checkpoint).changed(payload)
+        )
 
-    def expire(self, batch: Transaction, now: float) -> None:
+    def expire(self, transaction: Transaction, now: float) -> None:
         """Forget old versions and their verdicts, but for any that a kept one needs."""
         kept = {release.version for p in self._periods for release in (p.release, p.release.checkpoint)}
         for name, verdict in self._store.verdicts.items():
-            if now - verdict.time <= (KEEP_HOURLY_S if verdict.stage == "hourly" else KEEP_BASES_S):
+            if now - verdict.time <= (KEEP_HOURLY_S if verdict.stage == "hourly" else KEEP_CHECKPOINTS_S):
                 kept.add(name)
                 if verdict.stage == "hourly" and (payload := self._store.releases.get(name)):
                     kept.add(unpack(payload)[0]["base"])
         for name in set(self._store.verdicts.names()) - kept:
-            self._forget(batch, name)
+            self._forget(transaction, name)
 
-    def _forget(self, batch: Transaction, version: str) -> None:
-        batch.delete(self._store.verdicts, version)
-        batch.delete(self._store.releases, version)
+    def _forget(self, transaction: Transaction, version: str) -> None:
+        transaction.delete(self._store.verdicts, version)
+        transaction.delete(self._store.releases, version)
 
     def score(self, trips: pl.DataFrame, traffic: LiveTraffic) -> pl.DataFrame:
         """Arrived trips, with the answers that they would have been given; NaN for those that left too long ago."""

@@ -16,7 +16,7 @@ from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 
 from dseta.model_core.events.records import Reject
 from dseta.model_core.matching.matcher import CARRIED, Matcher
-from dseta.serving.kafka import TIMEOUT_S, BrokerError, Cluster, watermarks
+from dseta.serving.kafka import TIMEOUT_S, BrokerError, Cluster, offset_range
 from dseta.streams.gps.files import ARRAYS
 from dseta.streams.gps.messages import decode_fixes
 from dseta.streams.gps.traces import FIX_BYTES, OpenTraces, Piece, Trace
@@ -142,7 +142,7 @@ class _Member:
     def _commit(self) -> None:
         ready = {number for number in self._changed if not self._partitions[number].rebuilding}
         try:
-            if offsets := [TopicPartition(self._topic, n, *self._partitions[n].checkpoint()) for n in ready]:
+            if offsets := [TopicPartition(self._topic, n, *self._partitions[n].resume_point()) for n in ready]:
                 self._consumer.commit(offsets=offsets, asynchronous=False)
             self._changed -= ready
         except KafkaException as error:  # as during a rebalance; the next round tries again
@@ -166,7 +166,7 @@ class _Member:
         except KafkaException as error:
             raise BrokerError(f"cannot find where to go on in {self._topic}: {error.args[0].str()}") from None
         for at in committed:
-            start, end = watermarks(consumer, self._topic, at.partition)
+            start, end = offset_range(consumer, self._topic, at.partition)
             if 0 <= at.offset < start:
                 lost = f"offsets {at.offset} to {start - 1}"
                 log.error("%s partition %d: %s were deleted before they were matched", self._topic, at.partition, lost)

@@ -77,7 +77,7 @@ class OpenTraces:
         closed, self._closed = self._closed, []
         return closed
 
-    def checkpoint(self) -> tuple[int, str]:
+    def resume_point(self) -> tuple[int, str]:
         """The offset and the note to commit, once the closed traces are delivered and `rebuilding` is over."""
         start = min((trace.first_offset for trace in self._open.values()), default=self.position)
         return start, f"read {self.position}, silent {self._quietest().last_offset if self._open else self.position}"

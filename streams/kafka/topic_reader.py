@@ -64,12 +64,12 @@ class TopicReader:
         return batch
 
     def _fetch(self, ahead: Collection[str]) -> MessageBatch | None:
-        waiting = {number for name, number in self._numbers.items() if name in ahead}
-        if len(waiting) == len(self._numbers):
+        to_pause = {number for name, number in self._numbers.items() if name in ahead}
+        if len(to_pause) == len(self._numbers):
             return None  # a pause would throw away what has been fetched
-        self._consumer.pause(self._partitions(waiting - self._paused))
-        self._consumer.resume(self._partitions(self._paused - waiting))
-        self._paused = waiting
+        self._consumer.pause(self._partitions(to_pause - self._paused))
+        self._consumer.resume(self._partitions(self._paused - to_pause))
+        self._paused = to_pause
         messages = self._consumer.consume(BATCH_MESSAGES, 0)
         if any(map(Message.error, messages)):
             messages = [message for message in messages if not self._is_error(message)]
@@ -82,7 +82,7 @@ class TopicReader:
     def positions(self) -> dict[str, int]:
         """Where each partition stands, past the markers of transactions too; negative before its first message.
 
-        Empty while a batch waits, so that the clock does not take the topic for read.
+        Empty while a batch waits, so that the watermark does not take the topic for read.
         """
         found = [] if self._fetched else self._consumer.position(self._partitions(self._numbers.values()))
         return {partition_name(self.topic, partition.partition): partition.offset for partition in found}

@@ -15,17 +15,15 @@ import faust
 from dseta.streams.messages.batches import MessageBatch, Receipt
 from dseta.streams.messages.decoding import Kind
 
-Store = Callable[[MessageBatch], Awaitable[Receipt]]
-
 
 class Agents:
     """One for trips and one for traffic. Make it inside the event loop."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, take: Callable[[MessageBatch], Awaitable[Receipt]]) -> None:
         for library in ("faust", "mode"):
             logging.getLogger(library).setLevel(logging.WARNING)
         loop = asyncio.get_running_loop()
-        self._store = store
+        self._take = take
         self._app = faust.App("dseta", web_enabled=False, loop=loop)
         self._channels: dict[Kind, Any] = {kind: self._app.channel(maxsize=1) for kind in ("trips", "traffic")}
         for kind, channel in self._channels.items():
@@ -35,7 +33,7 @@ class Agents:
     async def _consume(self, stream: AsyncIterable[tuple[MessageBatch, asyncio.Future[Receipt]]]) -> None:
         async for batch, receipt in stream:
             try:
-                receipt.set_result(await self._store(batch))
+                receipt.set_result(await self._take(batch))
             except Exception as error:  # Faust would restart the agent and carry on without the batch
                 receipt.set_exception(error)
                 self._errors.put_nowait(error)

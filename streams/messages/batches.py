@@ -1,4 +1,4 @@
-"""A batch of messages, and how it passes the clock to become events."""
+"""A batch of messages, and how it passes the watermark to become events."""
 
 from dataclasses import dataclass, field
 
@@ -8,7 +8,7 @@ import polars as pl
 from dseta.model_core.arrays import Ints
 from dseta.model_core.events.records import Events, Reject
 from dseta.streams.messages.decoding import Decoder, Kind, reject_of
-from dseta.streams.watermark import Clock, reject_stray
+from dseta.streams.watermark import Watermark, reject_stray
 
 
 def partition_name(source: str, number: int) -> str:
@@ -63,12 +63,14 @@ class Receipt:
     rejects: list[Reject]
 
 
-def admit(clock: Clock, partitions: dict[str, pl.DataFrame | None], rejects: list[Reject], wall: float) -> Events:
-    """The events that the clock lets through from each partition's rows."""
+def admit(
+    watermark: Watermark, partitions: dict[str, pl.DataFrame | None], rejects: list[Reject], wall: float
+) -> Events:
+    """The events that the watermark lets through from each partition's rows."""
     tables: dict[str, list[pl.DataFrame]] = {}
     rejects = list(rejects)
     for name, rows in partitions.items():
-        passed, strays = clock.admit(name, rows, wall)
+        passed, strays = watermark.admit(name, rows, wall)
         table = "trips" if "trip_id" in passed.columns else "readings"
         tables.setdefault(table, []).append(passed.drop("offset"))
         source, _, number = name.rpartition("/")

@@ -15,7 +15,7 @@ from confluent_kafka import KafkaException, TopicPartition
 from dseta.model_core.arrays import Ints, flatten
 from dseta.model_core.events.records import SLOT_S, Events, Reject
 from dseta.model_core.roads.network import Network
-from dseta.serving.kafka import TIMEOUT_S, BrokerError, Cluster, watermarks
+from dseta.serving.kafka import TIMEOUT_S, BrokerError, Cluster, offset_range
 from dseta.streams.messages.avro import Registry
 from dseta.streams.messages.batches import MessageBatch
 from dseta.streams.messages.decoding import Decoder, Kind
@@ -48,7 +48,7 @@ def _last_messages(cluster: Cluster, kind: Kind, count: int) -> MessageBatch:
         if known is None and (kind == "trips" or kind in cluster.settings.topics):
             raise BrokerError(f"there is no topic {topic}; check --city and kafka.topics")
         numbers = known.partitions if known else {}
-        ends = {number: watermarks(consumer, topic, number) for number in numbers}
+        ends = {number: offset_range(consumer, topic, number) for number in numbers}
         unread = {number: end for number, (start, end) in ends.items() if start < end}
         share = math.ceil(count / max(len(unread), 1))
         consumer.assign([TopicPartition(topic, n, max(ends[n][0], end - share)) for n, end in unread.items()])

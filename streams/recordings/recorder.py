@@ -45,7 +45,7 @@ OVERLAP = 20  # dated messages on either side of a batch that vote too
 
 
 def published(cluster: Cluster) -> list[Update]:
-    """All that the serving topic still holds. The first is a base."""
+    """All that the serving topic still holds. The first is a checkpoint."""
     cluster.check()
     topic, updates = cluster.topic("models"), list[Update]()
     if topic not in cluster.admin().list_topics(timeout=TIMEOUT_S).topics:
@@ -68,15 +68,15 @@ def published(cluster: Cluster) -> list[Update]:
 
 def served_at(updates: list[Update], start: float) -> Snapshot:
     past = [update for update in updates if update.clock <= start]
-    bases = [at for at, update in enumerate(past) if update.kind == "base"]
-    if not bases:
+    checkpoints = [at for at, update in enumerate(past) if update.kind == "base"]
+    if not checkpoints:
         oldest = datetime.fromtimestamp(updates[0].clock, Snapshot.of(updates[0]).zone)
         raise InputError(
-            f"the serving topic keeps only its last two bases, and so no model from before {oldest:%Y-%m-%dT%H:%M}: "
+            f"the serving topic keeps only two checkpoints, and so no model from before {oldest:%Y-%m-%dT%H:%M}: "
             "start then or later, or give --untrained to start from the network alone"
         )
-    snapshot = Snapshot.of(past[bases[-1]])
-    for update in past[bases[-1] + 1 :]:
+    snapshot = Snapshot.of(past[checkpoints[-1]])
+    for update in past[checkpoints[-1] + 1 :]:
         snapshot = snapshot.apply(update)
     return replace(snapshot, clock=start)
 

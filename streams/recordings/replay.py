@@ -56,7 +56,7 @@ def replay(
 
 
 def _sending_times(times: Floats) -> Floats:
-    """A message with no time or a stray one goes in the middle, where it can neither start the clock nor end it."""
+    """A message with no time or a stray one goes in the middle, where it can neither start the watermark nor end it."""
     believed = without_strays(np.unique(times[~np.isnan(times)]))
     if not len(believed):
         return np.zeros(len(times))

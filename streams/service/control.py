@@ -22,9 +22,9 @@ def answer_commands(engine: Engine) -> None:
 
 
 def _carry_out(engine: Engine, command: inbox.Command, folder: Path) -> str:
-    if isinstance(command, inbox.Checkpoint):
+    if isinstance(command, inbox.Clone):
         try:
-            engine.store.checkpoint(folder)
+            engine.store.clone(folder)
         except DsetaError as error:
             return str(error)
         return ""

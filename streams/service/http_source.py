@@ -23,7 +23,7 @@ class HttpSource:
         self._names = {kind: partition_name(path, 0) for kind, path in PATHS.items()}
         self._pending = dict.fromkeys(PATHS, 0)
         for name in self._names.values():
-            learner.clock.watch(name, time.time())
+            learner.watermark.watch(name, time.time())
 
     def handlers(self) -> Handlers:
         return {("POST", path): partial(self.take, kind) for kind, path in PATHS.items()}

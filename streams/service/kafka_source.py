@@ -86,7 +86,7 @@ class KafkaSource:
         # A batch is many short-lived objects with no cycles, and looking through them would triple its cost.
         gc.disable()
         try:
-            batches, positions = await self._thread.call(self._read, self._learner.clock.ahead())
+            batches, positions = await self._thread.call(self._read, self._learner.watermark.ahead())
             await asyncio.gather(*map(self._agents.submit, batches))
         finally:
             gc.enable()
@@ -106,7 +106,7 @@ class KafkaSource:
 
     async def _start(self, name: str, extent: Extent) -> None:
         self._positions[name] = self._learner.offsets.get(name, extent.start)
-        self._learner.clock.watch(name, time.time())
+        self._learner.watermark.watch(name, time.time())
         await self._thread.call(self._readers[extent.kind].start, extent.number, self._positions[name])
 
     async def _recover(self, reader: TopicReader, number: int) -> None:

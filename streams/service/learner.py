@@ -1,4 +1,4 @@
-"""The learner's loop: store batches, let the engine follow the clock, train in a thread, deliver the outbox."""
+"""The learner's loop: store batches, let the engine follow the watermark, train in a thread, deliver the outbox."""
 
 import asyncio
 import logging
@@ -17,7 +17,7 @@ from dseta.streams.messages.decoding import Decoder
 from dseta.streams.service.control import answer_commands
 from dseta.streams.settings import StreamSettings
 from dseta.streams.threads import Serial
-from dseta.streams.watermark import NEVER, Clock
+from dseta.streams.watermark import NEVER, Watermark
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class Training:
 
 
 class Learner:
-    """The clock and the offsets are touched only in the event loop, and the engine only on its own thread."""
+    """The watermark and the offsets are touched only in the event loop, and the engine only on its own thread."""
 
     def __init__(
         self,
@@ -65,11 +65,11 @@ class Learner:
         settings: StreamSettings,
     ) -> None:
         self.engine, self.decoder = engine, decoder
-        self.clock = Clock(settings, engine.position.get("clock"), engine.now)
+        self.watermark = Watermark(settings, engine.position.get("clock"), engine.now)
         self.offsets: dict[str, int] = dict(engine.position.get("offsets", {}))
         self.newest = NEVER  # the latest event time at the ends of the topics
         self.training: Training | None = None
-        self.has_room = asyncio.Event()  # sources wait for it, so that events do not pile up before the engine
+        self.has_room = asyncio.Event()  # backpressure: sources read only while it is set
         self._deliver, self._settings = deliver, settings
         self._thread = Serial("dseta-engine")
         self._decoding = Serial("dseta-decoding")  # each thread of a pool would keep memory of its own
@@ -81,18 +81,18 @@ class Learner:
     async def store(self, batch: MessageBatch) -> Receipt:
         """Rows, rejects and the position after them become durable together."""
         partitions, rejects = await self._decoding.call(batch.decode, self.decoder)
-        held = self.clock.held()
-        events = admit(self.clock, dict(partitions), rejects, time.time())
-        accepted = len(events.trips) + len(events.readings) + self.clock.held() - held
+        held = self.watermark.held()
+        events = admit(self.watermark, dict(partitions), rejects, time.time())
+        accepted = len(events.trips) + len(events.readings) + self.watermark.held() - held
         self.offsets |= batch.next_offsets()
         await self._ingest(events)
         return Receipt(max(accepted, 0), events.rejects)
 
     async def tick(self, at_end: dict[str, float]) -> None:
-        """Move the clock; see `Clock.advance`. A source calls it when all that it has read is stored."""
-        self.clock.advance(at_end)
-        if overtaken := self.clock.overtaken():
-            await self._ingest(admit(self.clock, dict.fromkeys(overtaken), [], time.time()))
+        """Move the watermark; see `Watermark.advance`. A source calls it when all that it has read is stored."""
+        self.watermark.advance(at_end)
+        if overtaken := self.watermark.overtaken():
+            await self._ingest(admit(self.watermark, dict.fromkeys(overtaken), [], time.time()))
         self._woken.set()
 
     async def move(self, partition: str, offset: int) -> None:
@@ -103,7 +103,7 @@ class Learner:
         await self._thread.call(self.engine.alert, kind, message)
 
     def _ingest(self, events: Events) -> asyncio.Future[None]:
-        position: dict[str, Any] = {"clock": self.clock.state(), "offsets": dict(self.offsets)}
+        position: dict[str, Any] = {"clock": self.watermark.state(), "offsets": dict(self.offsets)}
         return self._thread.call(self.engine.ingest, events, position)
 
     async def run(self) -> None:
@@ -143,9 +143,9 @@ class Learner:
             self.training = None
         # Behind a backlog the engine waits for training, as in a backtest. A replay needs a moment to show itself one.
         settling = self.training is not None and self.training.elapsed_s < self._settings.idle_s
-        if self.clock.now > NEVER and not settling and not self._in_backlog():
-            newest = max(self.newest, self.clock.now)
-            if job := await self._thread.call(self.engine.advance, self.clock.now, newest):
+        if self.watermark.now > NEVER and not settling and not self._in_backlog():
+            newest = max(self.newest, self.watermark.now)
+            if job := await self._thread.call(self.engine.advance, self.watermark.now, newest):
                 loop = asyncio.get_running_loop()
                 due = max(job.time, self.engine.now or NEVER)  # later than its time if it waited for another job
                 self.training = Training(job, due, lambda: loop.call_soon_threadsafe(self._woken.set))
@@ -157,15 +157,15 @@ class Learner:
     def _in_backlog(self) -> bool:
         if self.training is None:
             return False
-        return max(self.clock.now, self.newest) > self.training.event_time + self.training.elapsed_s + BACKLOG_S
+        return max(self.watermark.now, self.newest) > self.training.event_time + self.training.elapsed_s + BACKLOG_S
 
     async def empty_outbox(self) -> None:
-        if letters := await self._thread.call(self.engine.outbox):
+        if messages := await self._thread.call(self.engine.outbox):
             try:
-                await asyncio.to_thread(self._deliver, list(letters.values()))
+                await asyncio.to_thread(self._deliver, list(messages.values()))
             except BrokerError as error:
                 self._undelivered = str(error)
                 log.warning("%s; trying again", error)
                 return
-            await self._thread.call(self.engine.delivered, letters)
+            await self._thread.call(self.engine.delivered, messages)
         self._undelivered = None

@@ -18,7 +18,7 @@ COUNTS = {
     "readings": "Readings taken in.",
     "duplicate_trips": "Trips dropped because their id had been seen.",
     "duplicate_readings": "Readings dropped because their link and slot had been seen.",
-    "late_trips": "Trips that came after the clock had passed their arrival.",
+    "late_trips": "Trips that came after the watermark had passed their arrival.",
     "unknown_route_links": "Links in trips that the network lacks.",
     "unknown_link_readings": "Readings of links that the network lacks.",
 }
@@ -31,11 +31,11 @@ class LearnerMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         learner = self._learner
         yield GaugeMetricFamily("dseta_healthy", "1 while /healthz gives 200.", self._fault() is None)
-        if learner.clock.now > NEVER:
-            yield GaugeMetricFamily("dseta_clock_seconds", "The event clock.", learner.clock.now)
+        if learner.watermark.now > NEVER:
+            yield GaugeMetricFamily("dseta_clock_seconds", "The watermark.", learner.watermark.now)
         if (closed := learner.engine.now) is not None:
             yield GaugeMetricFamily("dseta_closed_seconds", "The event time that the engine has reached.", closed)
-        yield GaugeMetricFamily("dseta_held_records", "Records held aside as a jump in time.", learner.clock.held())
+        yield GaugeMetricFamily("dseta_held_records", "Records held aside as a jump in time.", learner.watermark.held())
         training_s = learner.training.elapsed_s if learner.training else 0
         yield GaugeMetricFamily("dseta_training_seconds", "How long the present training has run.", training_s)
         yield from _engine_metrics(learner.engine.stats)

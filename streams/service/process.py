@@ -85,7 +85,7 @@ def _about(learner: Learner, city: str, fault: Callable[[], str | None], lag: Ca
         running = learner.training
         return {"stage": running.job.stage, "elapsed_s": running.elapsed_s} if running else None
 
-    return About(city, fault, lag, lambda: learner.clock.now, training)
+    return About(city, fault, lag, lambda: learner.watermark.now, training)
 
 
 def _app(learner: Learner, history: StatusHistory, about: About, own: App, http: HttpSettings) -> App:

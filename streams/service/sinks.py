@@ -1,4 +1,4 @@
-"""Where the outbox goes. After a crash or an error the same letters come again, so each arrives at least once."""
+"""Where the outbox goes. After a crash or an error the same messages come again, so each arrives at least once."""
 
 import logging
 import os
@@ -46,7 +46,7 @@ def served_beyond(store: Store, cluster: Cluster) -> Snapshot | None:
         skipped: list[str] = []
         follower, deadline = Follower(reader, topic, accept, skipped.append), time.monotonic() + LOAD_S
         while not follower.poll(0.1):
-            if served is None and len(set(skipped)) < len(skipped):  # it went back to an older base, in vain
+            if served is None and len(set(skipped)) < len(skipped):  # it went back to an older checkpoint, in vain
                 raise FormatError(f"the store is behind the serving topic, which cannot be loaded: {skipped[0]}")
             if time.monotonic() > deadline:
                 raise BrokerError(f"cannot read the topic {topic}: timed out")
@@ -58,15 +58,15 @@ class KafkaSink:
         self._publisher = Publisher(cluster)
         self._sender = Sender(cluster)
 
-    def deliver(self, letters: Sequence[OutboxMessage]) -> None:
-        updates, notices = _sort(letters)
+    def deliver(self, messages: Sequence[OutboxMessage]) -> None:
+        updates, notices = _sort(messages)
         if updates:
             self._publisher.publish(updates)
         for topic, values in notices.items():
             for value in values:
                 self._sender.send(topic, value)
         self._sender.flush()
-        _log(letters)
+        _log(messages)
 
 
 class LocalSink:
@@ -75,8 +75,8 @@ class LocalSink:
     def __init__(self, predictor: Predictor, folder: Path) -> None:
         self._predictor, self._folder = predictor, folder
 
-    def deliver(self, letters: Sequence[OutboxMessage]) -> None:
-        updates, notices = _sort(letters)
+    def deliver(self, messages: Sequence[OutboxMessage]) -> None:
+        updates, notices = _sort(messages)
         self._predictor.apply(updates)
         for name, values in notices.items():
             if values:
@@ -86,24 +86,24 @@ class LocalSink:
                     file.writelines(value + b"\n" for value in values)
                     file.flush()
                     os.fsync(file.fileno())
-        _log(letters)
+        _log(messages)
 
 
-def _sort(letters: Sequence[OutboxMessage]) -> tuple[list[Update], dict[TopicName, list[bytes]]]:
-    return [letter for letter in letters if isinstance(letter, Update)], {
-        "rejected": [msgspec.json.encode(letter) for letter in letters if isinstance(letter, Reject)],
-        "alerts": [msgspec.json.encode(letter) for letter in letters if isinstance(letter, Alert)],
+def _sort(messages: Sequence[OutboxMessage]) -> tuple[list[Update], dict[TopicName, list[bytes]]]:
+    return [message for message in messages if isinstance(message, Update)], {
+        "rejected": [msgspec.json.encode(message) for message in messages if isinstance(message, Reject)],
+        "alerts": [msgspec.json.encode(message) for message in messages if isinstance(message, Alert)],
     }
 
 
-def _log(letters: Sequence[OutboxMessage]) -> None:
-    for letter in letters:
-        if isinstance(letter, Alert):
-            log.warning("%s: %s", letter.kind, letter.message)
-        elif isinstance(letter, Verdict):
-            result = "accepted" if letter.accepted else "refused"
-            log.info("%s on %d trips, %s: %s", letter.version, letter.trips, result, letter.reason)
-    if rejects := [letter for letter in letters if isinstance(letter, Reject)]:
+def _log(messages: Sequence[OutboxMessage]) -> None:
+    for message in messages:
+        match message:
+            case Alert(kind=kind, message=text):
+                log.warning("%s: %s", kind, text)
+            case Verdict(version=version, trips=trips, accepted=accepted, reason=reason):
+                log.info("%s on %d trips, %s: %s", version, trips, "accepted" if accepted else "refused", reason)
+    if rejects := [message for message in messages if isinstance(message, Reject)]:
         first = rejects[0]
         cause = f"{first.field} {first.reason}".strip()
         log.warning("%d rejected, the first from %s: %s", len(rejects), first.source, cause)

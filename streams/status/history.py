@@ -1,4 +1,4 @@
-"""What the status page remembers of the letters that the learner has delivered."""
+"""What the status page remembers of the messages that the learner has delivered."""
 
 import re
 import threading
@@ -41,19 +41,19 @@ class StatusHistory:
         self._tallies: dict[tuple[str, str, str], Tally] = {}
 
     def watching(self, deliver: Deliver) -> Deliver:
-        def deliver_and_note(letters: Sequence[OutboxMessage]) -> None:
-            deliver(letters)
-            self._note(letters)
+        def deliver_and_note(messages: Sequence[OutboxMessage]) -> None:
+            deliver(messages)
+            self._note(messages)
 
         return deliver_and_note
 
-    def _note(self, letters: Sequence[OutboxMessage]) -> None:
+    def _note(self, messages: Sequence[OutboxMessage]) -> None:
         now, error = self._engine.now, self._engine.stats.error
         with self._lock:
             if now and error.settled and (not self._errors or now >= self._errors[-1]["time"] + SAMPLE_EVERY_S):
                 self._errors.append({"time": now, **error.means()})
-            self._alerts.extendleft(letter for letter in letters if isinstance(letter, Alert))
-            for reject in (letter for letter in letters if isinstance(letter, Reject)):
+            self._alerts.extendleft(message for message in messages if isinstance(message, Alert))
+            for reject in (message for message in messages if isinstance(message, Reject)):
                 key = reject.source, reject.field, _A_TIME.sub("a time", reject.reason)
                 last = self._tallies.get(key) or Tally(*key, 0, {})
                 self._tallies[key] = replace(last, count=last.count + reject.place.get("count", 1), place=reject.place)

@@ -31,7 +31,7 @@ class About:
     city: str
     fault: Callable[[], str | None]
     lag: Callable[[], int | None]  # in messages
-    clock: Callable[[], float]
+    watermark: Callable[[], float]
     training: Callable[[], dict[str, object] | None]  # its stage and elapsed_s
 
 
@@ -47,7 +47,7 @@ def status_handlers(engine: Engine, history: StatusHistory, about: About, http: 
             "lag": about.lag(),
             **history.read(),
             "timezone": snapshot.zone.key,
-            "clock": about.clock() if about.clock() > NEVER else None,
+            "clock": about.watermark() if about.watermark() > NEVER else None,
             "closed": engine.now,
             "version": snapshot.version,
             "model": snapshot.release.model.kind,

@@ -22,7 +22,7 @@ from dseta.streams.engine import Engine
 from dseta.streams.files.feeds import file_feeds
 from dseta.streams.recordings.recorder import record_feeds
 from dseta.testing import Replay
-from tests.support.engines import between, letters
+from tests.support.engines import between, in_outbox
 
 SCENARIO = Scenario(links=100, days=1, trips_per_day=300, route_links=5, feed_coverage=0.03)
 ZONE, NOW = ZoneInfo(SCENARIO.zone), SCENARIO.time_of(0, 11.5)
@@ -52,9 +52,9 @@ def main(folder):
         scratch = Path(name)
         with Store(scratch / "store") as store:
             engine = lived(city, store, "wide-deep")
-            updates = letters(engine, Update)
+            updates = in_outbox(engine, Update)
             engine.delivered(list(engine.outbox())[:-1])
-            store.checkpoint((scratch / "copy").mkdir() or scratch / "copy")
+            store.clone((scratch / "copy").mkdir() or scratch / "copy")
         for log in scratch.glob("copy/*/LOG*"):
             log.unlink()
         shutil.make_archive(folder / "store", "zip", scratch / "copy")

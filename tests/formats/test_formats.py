@@ -17,7 +17,7 @@ from dseta.serving.topic import MANIFEST_KEY, Manifest
 from dseta.streams.engine import Engine
 from dseta.streams.engine.takeover import known_network
 from dseta.testing import Replay
-from tests.support.engines import letters
+from tests.support.engines import in_outbox
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("*/expected.json")), ids=lambda path: path.parent.name)
@@ -44,7 +44,7 @@ def test_a_store_opens_and_learning_goes_on(folder, expected, tmp_path):
         engine = Engine(known_network(store, None), ZoneInfo(expected["zone"]), store, settings)
         assert Served(engine.snapshot(), 0).answer(expected["queries"]) == about(expected["answers"])
         engine.run_until(engine.now + 86_400)
-        verdicts = letters(engine, Verdict)
+        verdicts = in_outbox(engine, Verdict)
     assert (verdicts[0].stage, verdicts[0].accepted) == ("hourly", True)
     assert any(verdict.accepted for verdict in verdicts if verdict.stage != "hourly")
 

@@ -15,7 +15,7 @@ from dseta.replay_store.check import check
 from dseta.replay_store.store import Store
 from dseta.simulator import TINY
 from dseta.streams.service.control import answer_commands
-from tests.support.engines import between, letters, open_engine, trained_store
+from tests.support.engines import between, in_outbox, open_engine, trained_store
 from tests.support.processes import imported_by
 from tests.support.updates import tiny_city
 
@@ -102,15 +102,21 @@ def test_a_flipped_bit_fails_the_check_and_is_not_restored(path, tmp_path, patte
 @pytest.mark.parametrize(
     ("damage", "fault"),
     [
-        (lambda store, batch: batch.mark(store.seen, ["lost"]), "1 trips were taken in, but are missing"),
-        (lambda store, batch: batch.delete(store.seen, store.seen.names()[0]), "missing from the index"),
-        (lambda store, batch: batch.put(store.open_trips, "99", next(store.open_trips.items())[1]), "stored twice"),
-        (lambda store, batch: batch.delete(store.releases, store.releases.names()[-1]), "initial-.* is missing"),
+        (lambda store, transaction: transaction.mark(store.seen, ["lost"]), "1 trips were taken in, but are missing"),
+        (lambda store, transaction: transaction.delete(store.seen, store.seen.names()[0]), "missing from the index"),
+        (
+            lambda store, transaction: transaction.put(store.open_trips, "99", next(store.open_trips.items())[1]),
+            "stored twice",
+        ),
+        (
+            lambda store, transaction: transaction.delete(store.releases, store.releases.names()[-1]),
+            "initial-.* is missing",
+        ),
     ],
 )
 def test_the_check_finds_parts_that_do_not_agree(path, damage, fault):
-    with Store(path) as store, store.batch() as batch:
-        damage(store, batch)
+    with Store(path) as store, store.transaction() as transaction:
+        damage(store, transaction)
     with pytest.raises(FormatError, match=fault):
         check(path)
 
@@ -127,7 +133,7 @@ def test_a_rollback_holds_until_it_is_lifted(path, learner):
         assert f"A rollback holds {first}" in dseta("models", "list", "--store", path)
     with open_engine(path) as (engine, _):
         engine.run_until(MORNING + 3600)
-        assert letters(engine, Update)[-1].version == first
+        assert in_outbox(engine, Update)[-1].version == first
     with learner(path):
         dseta("models", "rollback", "--lift", "--store", path)
     with open_engine(path) as (engine, _):

@@ -11,8 +11,8 @@ from dseta.replay_store.store import Store
 
 def test_a_batch_that_fails_stores_nothing(tmp_path):
     def fail(store):
-        with store.batch() as batch:
-            store.add(batch, Segment(3600, 0, 1), pl.DataFrame({"trip_id": ["a"]}))
+        with store.transaction() as transaction:
+            store.add(transaction, Segment(3600, 0, 1), pl.DataFrame({"trip_id": ["a"]}))
             raise RuntimeError
 
     with Store(tmp_path) as store, pytest.raises(RuntimeError):
@@ -22,30 +22,30 @@ def test_a_batch_that_fails_stores_nothing(tmp_path):
 
 
 def test_rows_that_were_taken_stay_taken_after_a_restart(tmp_path):
-    with Store(tmp_path) as store, store.batch() as batch:
+    with Store(tmp_path) as store, store.transaction() as transaction:
         rows = Rows(store.waiting_trips)
-        rows.add(batch, pl.DataFrame({"time": [3.0, 1.0, 2.0]}))
-        rows.add(batch, pl.DataFrame({"time": [1.5]}))
-        assert pl.concat(rows.take(batch, 2))["time"].to_list() == [1, 2, 1.5]
+        rows.add(transaction, pl.DataFrame({"time": [3.0, 1.0, 2.0]}))
+        rows.add(transaction, pl.DataFrame({"time": [1.5]}))
+        assert pl.concat(rows.take(transaction, 2))["time"].to_list() == [1, 2, 1.5]
     with Store(tmp_path) as store:
         assert Rows(store.waiting_trips, taken_until=2).earliest() == 3
 
 
-def test_letters_wait_in_order_until_they_are_delivered(tmp_path):
+def test_messages_wait_in_order_until_they_are_delivered(tmp_path):
     sent = [
         Update("slot", 1, "v", 2.0, b"\x00\xff"),
         Reject("t", {"offset": 1}, "", "why", "{"),
         *[Alert(1, "a", "b")] * 10,
     ]
-    with Store(tmp_path) as store, store.batch() as batch:
+    with Store(tmp_path) as store, store.transaction() as transaction:
         outbox = Outbox(store)
-        for letter in sent:
-            outbox.add(batch, letter)
+        for message in sent:
+            outbox.add(transaction, message)
     for delivered in range(3):
-        with Store(tmp_path) as store, store.batch() as batch:
+        with Store(tmp_path) as store, store.transaction() as transaction:
             outbox = Outbox(store)
             assert list(outbox.messages.values()) == sent[delivered:]
-            outbox.remove(batch, list(outbox.messages)[:1])
+            outbox.remove(transaction, list(outbox.messages)[:1])
 
 
 def test_a_store_that_is_open_cannot_be_opened_again(tmp_path):

@@ -121,7 +121,7 @@ def test_the_topic_keeps_only_the_last_two_bases(cluster, publisher):
 
 
 def test_an_update_without_a_base_is_refused(publisher):
-    with pytest.raises(DsetaError, match="no base"):
+    with pytest.raises(DsetaError, match="no checkpoint"):
         publisher.publish([update("slot", 1)])
 
 

@@ -5,7 +5,7 @@ import pytest
 from dseta.model_core.events.messages import Alert
 from dseta.model_core.training import guard
 from dseta.simulator import TINY
-from tests.support.engines import between, letters, open_engine, trained_store
+from tests.support.engines import between, in_outbox, open_engine, trained_store
 from tests.support.updates import tiny_city
 
 TORCHRUN = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"
@@ -21,7 +21,7 @@ def after_the_next_night(path, **settings):
             engine.finish(job, job.run())
         release, context = engine.snapshot().release, engine.context("nightly", NIGHT)
         errors_s = guard.errors_s(release.model, context.trips(context.segments[-24:]), engine.calendar)
-        return release.version, errors_s, letters(engine, Alert)
+        return release.version, errors_s, in_outbox(engine, Alert)
 
 
 @pytest.mark.parametrize("stage", ["nightly", "initial"])

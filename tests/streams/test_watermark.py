@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from dseta.model_core.events.records import READINGS, TRIPS, Events
 from dseta.streams.settings import StreamSettings
-from dseta.streams.watermark import NEVER, Clock, set_aside
+from dseta.streams.watermark import NEVER, Watermark, set_aside
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 EIGHT = datetime(2024, 3, 4, 8, tzinfo=UTC).timestamp()
@@ -19,31 +19,31 @@ SETTINGS = StreamSettings(grace_s=30, idle_s=3)
 
 
 class Stream:
-    """A clock with its partitions, and a wall clock that the test moves."""
+    """A watermark with its partitions, and a wall clock that the test moves."""
 
     def __init__(self, *names, state=None, now=None):
-        self.clock, self.names, self.wall = Clock(SETTINGS, state, now), names, TODAY
+        self.watermark, self.names, self.wall = Watermark(SETTINGS, state, now), names, TODAY
         self.stored, self.rejected = [], []
         for name in names:
-            self.clock.watch(name, self.wall)
+            self.watermark.watch(name, self.wall)
 
     def read(self, name, *times):
         rows = pl.DataFrame({"time": times}, {"time": pl.Float64}) if times else None
-        stored, rejected = self.clock.admit(name, rows, self.wall)
+        stored, rejected = self.watermark.admit(name, rows, self.wall)
         self.stored += stored["time"].to_list()
         self.rejected += rejected["time"].to_list()
 
     def wait(self, seconds=0, behind=()):
         self.wall += seconds
-        self.clock.advance({name: self.wall for name in self.names if name not in behind})
-        return self.clock.now
+        self.watermark.advance({name: self.wall for name in self.names if name not in behind})
+        return self.watermark.now
 
 
 def minutes(first, last):
     return [EIGHT + minute * MINUTE for minute in range(first, last + 1)]
 
 
-def test_the_clock_is_the_slowest_partition_less_the_grace():
+def test_the_watermark_is_the_slowest_partition_less_the_grace():
     stream = Stream("a", "b")
     stream.read("a", *minutes(0, 30))
     assert stream.wait() == NEVER
@@ -64,7 +64,7 @@ def test_a_partition_with_records_left_is_never_idle():
     assert stream.wait(HOUR, behind=["b"]) == EIGHT + 10 * MINUTE - 30
 
 
-def test_a_partition_that_is_at_its_end_for_a_moment_still_holds_the_clock():
+def test_a_partition_that_is_at_its_end_for_a_moment_still_holds_the_watermark():
     stream = Stream("trips", "traffic")
     stream.read("trips", *minutes(0, 10))
     stream.read("traffic", *minutes(0, 600))
@@ -72,13 +72,13 @@ def test_a_partition_that_is_at_its_end_for_a_moment_still_holds_the_clock():
     assert stream.wait(1, behind=["traffic"]) == EIGHT + 600 * MINUTE - 30
 
 
-def test_a_partition_that_brings_only_old_records_lets_go_of_the_clock():
+def test_a_partition_that_brings_only_old_records_lets_go_of_the_watermark():
     stream = Stream("a", "stuck")
     for minute in range(10, 20):
         stream.read("a", *minutes(minute - 10, minute))
         stream.read("stuck", *minutes(0, 5))
         stream.wait(1)
-    assert stream.clock.now == EIGHT + 19 * MINUTE - 30
+    assert stream.watermark.now == EIGHT + 19 * MINUTE - 30
 
 
 def test_after_a_pause_the_topic_that_wakes_first_waits_for_the_other():
@@ -98,7 +98,7 @@ def test_a_recording_that_stops_ticks_for_an_hour_and_a_live_feed_for_ever():
     assert live.wait(3 * DAY) == live.wall - 5 - 30
 
 
-def test_the_clock_does_not_pass_the_wall_clock():
+def test_the_watermark_does_not_pass_the_wall_clock():
     stream = Stream("a")
     stream.read("a", TODAY, TODAY + 1000, TODAY + 2000, TODAY + 3000)
     assert stream.wait() == TODAY - 30
@@ -110,14 +110,14 @@ def test_partitions_that_run_ahead_wait_for_those_with_a_backlog():
     stream.read("trips", *minutes(0, 600))
     stream.read("traffic", *minutes(0, 10))
     stream.wait(behind=["trips", "traffic"])
-    assert stream.clock.ahead() == {"trips"}
+    assert stream.watermark.ahead() == {"trips"}
     stream.read("traffic", *minutes(11, 590))
-    assert stream.clock.ahead() == set()
+    assert stream.watermark.ahead() == set()
 
 
 @pytest.mark.parametrize("stray", [YEAR_2099, EIGHT + 7 * DAY, 60.0])
 @pytest.mark.parametrize("first", [False, True])
-def test_a_stray_record_is_rejected_and_does_not_move_the_clock(stray, first):
+def test_a_stray_record_is_rejected_and_does_not_move_the_watermark(stray, first):
     stream = Stream("a")
     if not first:
         stream.read("a", *minutes(0, 10))
@@ -130,7 +130,7 @@ def test_a_stray_record_is_rejected_and_does_not_move_the_clock(stray, first):
     assert stream.stored == minutes(11 if first else 0, 20)
 
 
-def test_a_record_some_hours_ahead_is_stored_but_does_not_move_the_clock():
+def test_a_record_some_hours_ahead_is_stored_but_does_not_move_the_watermark():
     stream = Stream("a")
     stream.read("a", *minutes(0, 10), EIGHT + 8 * HOUR, *minutes(11, 12))
     assert stream.wait() == EIGHT + 12 * MINUTE - 30
@@ -141,14 +141,14 @@ def test_the_readings_of_one_slot_are_one_witness():
     stream = Stream("a")
     stream.read("a", *minutes(0, 10), *[EIGHT + 7 * DAY] * 5000)
     assert stream.wait() == EIGHT + 10 * MINUTE - 30
-    assert stream.clock.held() == 5000
+    assert stream.watermark.held() == 5000
 
 
 def test_a_jump_that_several_records_confirm_is_followed_across_a_restart():
     stream = Stream("a")
     later = [time + 30 * DAY for time in minutes(0, 2)]
     stream.read("a", *minutes(0, 10), *later[:2])
-    restarted = Stream("a", state=json.loads(json.dumps(stream.clock.state(), allow_nan=False)), now=stream.wait())
+    restarted = Stream("a", state=json.loads(json.dumps(stream.watermark.state(), allow_nan=False)), now=stream.wait())
     restarted.read("a", later[2])
     assert restarted.stored == later
     assert restarted.wait() == later[2] - 30
@@ -158,9 +158,9 @@ def test_a_partitions_only_record_is_stored_once_the_others_vouch_for_it():
     stream = Stream("busy", "thin")
     stream.read("thin", EIGHT + 1)
     stream.read("busy", *minutes(0, 10))
-    assert stream.clock.overtaken() == []
+    assert stream.watermark.overtaken() == []
     stream.wait(3)
-    assert stream.clock.overtaken() == ["thin"]
+    assert stream.watermark.overtaken() == ["thin"]
     stream.read("thin")
     assert EIGHT + 1 in stream.stored
 
@@ -170,12 +170,12 @@ def test_a_partitions_only_record_is_stored_once_the_others_vouch_for_it():
 def test_a_thin_feed_loses_nothing_and_nothing_comes_late(gaps, batch):
     stream, times = Stream("a"), (EIGHT + np.cumsum(gaps)).tolist()
     for start in range(0, len(times), batch):
-        assert stream.clock.now < times[start]
+        assert stream.watermark.now < times[start]
         stream.read("a", *times[start : start + batch])
         stream.wait(behind=["a"])
     assert stream.stored[: len(times) - 1] == times[:-1]
     assert not stream.rejected
-    assert stream.clock.now >= times[-3] - 30
+    assert stream.watermark.now >= times[-3] - 30
     assert set_aside(events(times)).rejects == []
 
 
@@ -203,8 +203,12 @@ def test_files_with_no_clear_majority_are_left_alone(times):
 @given(st.lists(st.sampled_from([1, -MINUTE, HOUR, HOUR + 1, -2 * HOUR, -400 * DAY, 6 * DAY]), max_size=6))
 def test_the_quick_way_for_a_steady_batch_changes_nothing(gaps):
     quick, slow = Stream("a"), Stream("a")
-    slow.clock._is_steady = lambda *_: False
+    slow.watermark._is_steady = lambda *_: False
     for stream in (quick, slow):
         stream.read("a", *minutes(-5, 0))
         stream.read("a", *(EIGHT + np.cumsum([0, *gaps])))
-    assert (quick.stored, quick.rejected, quick.clock.state()) == (slow.stored, slow.rejected, slow.clock.state())
+    assert (quick.stored, quick.rejected, quick.watermark.state()) == (
+        slow.stored,
+        slow.rejected,
+        slow.watermark.state(),
+    )

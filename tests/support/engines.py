@@ -43,8 +43,8 @@ def between(events, start=-np.inf, stop=np.inf):
     return replace(events, trips=events.trips.filter(inside), readings=events.readings.filter(inside))
 
 
-def letters(engine, kind):
-    return [letter for letter in engine.outbox().values() if isinstance(letter, kind)]
+def in_outbox(engine, kind):
+    return [message for message in engine.outbox().values() if isinstance(message, kind)]
 
 
 def stored_trips(store):

@@ -11,7 +11,7 @@ import uvloop
 from confluent_kafka import TopicPartition
 
 from dseta.model_core.events.messages import Alert
-from dseta.serving.kafka import watermarks
+from dseta.serving.kafka import offset_range
 from dseta.streams.engine.stats import Stats
 from dseta.streams.kafka.survey import Surveyor
 
@@ -27,7 +27,7 @@ def send(cluster, name, values, partition=0):
 def read_topic(cluster, name):
     """The values in the first partition."""
     with closing(cluster.consumer("test", fetch_wait_max_ms=10)) as consumer:
-        start, end = watermarks(consumer, cluster.topic(name))
+        start, end = offset_range(consumer, cluster.topic(name))
         consumer.assign([TopicPartition(cluster.topic(name), 0, start)])
         return [message.value() for message in consumer.consume(end - start, 30)] if end > start else []
 
@@ -47,7 +47,7 @@ class ScriptedEngine:
         self.now, self.position, self.stats = None, {}, Stats()
         self.store = SimpleNamespace(path=Path(__file__).parent)  # a folder without commands
         self.trip_ids, self.readings, self.late = [], 0, 0
-        self.letters, self.jobs, self.finished = [], [], []
+        self.messages, self.jobs, self.finished = [], [], []
         self.newest, self.furthest, self._out = None, 0, None
 
     def ingest(self, events, position):
@@ -56,7 +56,7 @@ class ScriptedEngine:
         for rows in (events.trips, events.readings):
             self.late += (rows["time"] <= (self.now or 0)).sum()
             self.furthest = max(self.furthest, rows["time"].max() or 0)
-        self.letters += events.rejects
+        self.messages += events.rejects
         self.position = json.loads(json.dumps(position))
 
     def advance(self, until, newest):
@@ -73,13 +73,13 @@ class ScriptedEngine:
         self._out = None
 
     def alert(self, kind, message):
-        self.letters.append(Alert(self.now or 0, kind, message))
+        self.messages.append(Alert(self.now or 0, kind, message))
 
     def outbox(self):
-        return {id(letter): letter for letter in self.letters}
+        return {id(message): message for message in self.messages}
 
     def delivered(self, keys):
-        self.letters = [letter for letter in self.letters if id(letter) not in keys]
+        self.messages = [message for message in self.messages if id(message) not in keys]
 
 
 class ScriptedJob:

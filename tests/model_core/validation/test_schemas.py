@@ -75,11 +75,11 @@ def test_the_trip_schema_names_every_field():
 
 
 @pytest.mark.parametrize(
-    ("topic", "letter"),
+    ("topic", "message"),
     [("rejected", Reject("f", {"line": 2}, "", "is bad", "x")), ("alerts", Alert(0, "drift", "up"))],
 )
-def test_the_command_prints_the_schema_of_what_the_learner_writes(topic, letter):
+def test_the_command_prints_the_schema_of_what_the_learner_writes(topic, message):
     schema = json.loads(CliRunner().invoke(app, ["schema", topic]).output)
     Draft202012Validator.check_schema(schema)
-    assert Draft202012Validator(schema).is_valid(msgspec.to_builtins(letter))
+    assert Draft202012Validator(schema).is_valid(msgspec.to_builtins(message))
     assert not Draft202012Validator(schema).is_valid({})

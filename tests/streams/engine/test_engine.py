@@ -21,7 +21,7 @@ from dseta.replay_store.check import stored_readings
 from dseta.replay_store.store import Store
 from dseta.simulator import TINY
 from dseta.streams.engine import Engine
-from tests.support.engines import between, letters, open_engine, same_weights, stored_trips, trained_store
+from tests.support.engines import between, in_outbox, open_engine, same_weights, stored_trips, trained_store
 from tests.support.updates import ZONE, tiny_city
 
 START, NIGHT = TINY.time_of(2), TINY.time_of(3)
@@ -54,7 +54,7 @@ def ordinary(tmp_path_factory, events):
 
 
 def test_a_day_brings_hourly_versions_and_then_a_nightly_one(ordinary):
-    verdicts = [letter for letter in ordinary[2] if isinstance(letter, Verdict)]
+    verdicts = [message for message in ordinary[2] if isinstance(message, Verdict)]
     assert [verdict.stage for verdict in verdicts[-13:]] == ["hourly"] * 12 + ["nightly"]
     assert all(verdict.accepted for verdict in verdicts)
 
@@ -71,7 +71,7 @@ def test_a_nightly_model_is_the_same_whatever_the_hourly_updates_did(path, event
 def test_a_trip_is_stored_with_the_inputs_and_the_answer_that_a_worker_gave_it(ordinary):
     _, stored, outbox = ordinary
     trips = stored.filter(pl.col("depart") >= START).sort("depart")
-    updates = [letter for letter in outbox if isinstance(letter, Update)]
+    updates = [message for message in outbox if isinstance(message, Update)]
     worker = Snapshot.of(updates.pop(0))
     for hour in range(24):
         while updates[0].clock <= at(hour) or (updates[0].kind == "slot" and updates[0].clock <= at(hour + 1)):
@@ -147,7 +147,7 @@ def test_a_late_trip_misses_its_hour_but_joins_its_day(path, events):
         (segment,) = [segment for segment in store.segments() if segment.end == at(9) and segment.trips]
         assert segment.day == engine.calendar.day(TINY.time_of(1, 8))
         assert store.trips(segment)["trip_id"].to_list() == ["late"]
-        assert not letters(engine, Verdict)
+        assert not in_outbox(engine, Verdict)
 
 
 def test_a_jam_reaches_no_trip_that_left_before_its_slot_came_nor_one_that_leaves_hours_later(path, events):
@@ -188,7 +188,7 @@ def test_an_hour_of_tripled_durations_or_of_milliseconds_is_quarantined_and_neve
         engine.run_until(NIGHT)
         assert [segment.end for segment in store.segments() if segment.quarantined] == [at(9)]
         assert at(9) not in [segment.end for segment in engine.context("nightly", NIGHT).segments]
-        assert [alert.time for alert in letters(engine, Alert) if alert.kind == "hour-quarantined"] == [at(9)]
+        assert [alert.time for alert in in_outbox(engine, Alert) if alert.kind == "hour-quarantined"] == [at(9)]
         assert len(stored_trips(store)) == len(between(events, stop=NIGHT).trips)
         tomorrow = between(events, NIGHT).trips
         snapshot, routes = engine.snapshot(), Routes.of(tomorrow)
@@ -202,7 +202,7 @@ def test_a_feed_that_was_broken_on_its_first_day_does_not_keep_the_good_days_in_
         engine.ingest(stretched(between(events, mended - 12 * HOUR), 0, mended, 5))
         while job := engine.advance(TINY.time_of(4)):
             engine.finish(job, None if job.stage == "hourly" else job.run())
-        assert any(alert.kind == "hour-quarantined" and alert.time > mended for alert in letters(engine, Alert))
+        assert any(alert.kind == "hour-quarantined" and alert.time > mended for alert in in_outbox(engine, Alert))
         assert all(segment.quarantined == (segment.end <= mended) for segment in store.segments() if segment.trips > 9)
         trips = between(events, NIGHT).trips
         eta_s = engine.snapshot().predict(Routes.of(trips))[:, 0]
@@ -215,7 +215,7 @@ def test_an_empty_hour_is_skipped(path, events):
         engine.run_until(at(1))
         engine.drain()
         engine.run_until(at(3))
-        assert {getattr(letter, "kind", None) for letter in engine.drain()} == {"slot"}
+        assert {getattr(message, "kind", None) for message in engine.drain()} == {"slot"}
 
 
 def test_readings_that_are_sent_again_days_later_are_stored_once(path, events):
@@ -243,7 +243,7 @@ def test_a_refused_update_raises_an_alert_and_the_old_model_serves_on(path, even
         engine.ingest(between(events, START, at(2)))
         engine.run_until(at(2))
         assert engine.snapshot().version == version
-        assert reason in letters(engine, Alert)[-1].message
+        assert reason in in_outbox(engine, Alert)[-1].message
 
 
 def test_an_update_that_takes_too_long_is_stopped(path, events):
@@ -251,7 +251,7 @@ def test_an_update_that_takes_too_long_is_stopped(path, events):
         engine.ingest(between(events, at(8), at(9)))
         engine.run_until(at(9))
         assert engine.snapshot().version.startswith("initial")
-        assert "took over" in letters(engine, Verdict)[-1].reason
+        assert "took over" in in_outbox(engine, Verdict)[-1].reason
 
 
 def test_behind_a_backlog_each_night_is_learned_but_only_the_last_days_hours(path, events):
@@ -260,7 +260,7 @@ def test_behind_a_backlog_each_night_is_learned_but_only_the_last_days_hours(pat
         engine.ingest(between(events, START))
         engine.run_until(end)
         times = {
-            stage: [v.time for v in letters(engine, Verdict) if v.stage == stage] for stage in ("hourly", "nightly")
+            stage: [v.time for v in in_outbox(engine, Verdict) if v.stage == stage] for stage in ("hourly", "nightly")
         }
         assert NIGHT in times["nightly"]
         assert min(times["hourly"]) > NIGHT
@@ -313,7 +313,7 @@ def test_a_night_without_a_new_model_still_publishes_a_base_and_lets_old_days_ex
             engine.ingest(Events(ancient))
             while job := engine.advance(until):
                 engine.finish(job, None)
-        last = letters(engine, Update)[-1]
+        last = in_outbox(engine, Update)[-1]
         assert (last.kind, last.clock) == ("base", NIGHT)
         assert store.seen.has(["ancient"]) == [False]
 
@@ -331,7 +331,7 @@ def test_a_changed_network_keeps_what_was_learned_and_the_stored_days(path, even
     with open_engine(path) as (engine, _):
         before = engine.snapshot().predict(routes)
     with open_engine(path, changed) as (engine, _):
-        worker = Snapshot.of(letters(engine, Update)[-1])
+        worker = Snapshot.of(in_outbox(engine, Update)[-1])
         assert worker.predict(routes) == pytest.approx(before, rel=1e-5)
         new = worker.network.index.of_column(added["link_id"])
         assert sorted(new) == list(range(len(old), len(old) + 5))
@@ -347,7 +347,7 @@ def test_a_feed_of_links_that_the_network_lacks_raises_an_alert(path, events):
     with open_engine(path) as (engine, _):
         engine.ingest(Events(readings=between(events, START, at(1)).readings.with_columns(link=pl.lit(0, pl.Int32))))
         engine.run_until(at(1))
-        assert [alert.kind for alert in letters(engine, Alert)] == ["feed-unmatched"]
+        assert [alert.kind for alert in in_outbox(engine, Alert)] == ["feed-unmatched"]
         assert engine.stats.counts["unknown_link_readings"] == len(between(events, START, at(1)).readings)
 
 
@@ -358,7 +358,7 @@ def test_an_empty_store_serves_the_link_time_sum_and_trains_once_it_has_the_trip
         assert 0.5 < np.median(eta_s / events.trips["duration_s"].to_numpy()) < 2
         engine.ingest(events)
         engine.run_until(events.trips["time"][200] + HOUR)
-        (first,) = [verdict for verdict in letters(engine, Verdict) if verdict.stage == "initial"]
+        (first,) = [verdict for verdict in in_outbox(engine, Verdict) if verdict.stage == "initial"]
         assert first.accepted
         assert 200 <= first.trips < 300
 
@@ -367,7 +367,7 @@ def test_history_piles_up_no_updates_and_ends_in_one_checkpoint(tmp_path, events
     with open_engine(tmp_path, model="link-sum") as (engine, store):
         engine.learn_history(between(events, stop=TINY.time_of(1, 8.4)))
         (update,) = [message for _, message in store.outbox.items() if isinstance(message, Update)]
-        assert letters(engine, Update) == [update]
+        assert in_outbox(engine, Update) == [update]
         assert (update.kind, update.clock, update.sequence) == ("base", engine.now, 2)
 
 
@@ -387,7 +387,7 @@ def test_history_is_learned_once(tmp_path, events):
     for expected in (["initial"], []):
         with open_engine(tmp_path, train_from=None) as (engine, _):
             engine.learn_history(between(events, stop=at(8.4)))
-            assert [verdict.stage for verdict in letters(engine, Verdict)] == expected
+            assert [verdict.stage for verdict in in_outbox(engine, Verdict)] == expected
             engine.drain()
 
 
@@ -419,7 +419,7 @@ def test_each_local_date_has_one_night_and_no_hour_is_lost(tmp_path, events, mon
         engine.ingest(Events(trips))
         engine.run_until(midnight + hours * HOUR)
         assert [segment.trips for segment in store.segments()] == [1] * hours
-        nights = [datetime.fromtimestamp(verdict.time, zone) for verdict in letters(engine, Verdict)][1:]
+        nights = [datetime.fromtimestamp(verdict.time, zone) for verdict in in_outbox(engine, Verdict)][1:]
         assert [(night.hour, night.minute) for night in nights] == [(0, 0)] * 3
 
 

@@ -18,7 +18,7 @@ from dseta.serving.kafka import Cluster
 from dseta.serving.publisher import Publisher
 from dseta.simulator import TINY
 from dseta.streams.service.sinks import KafkaSink, served_beyond
-from tests.support.engines import between, letters, open_engine, same_weights, trained_store
+from tests.support.engines import between, in_outbox, open_engine, same_weights, trained_store
 from tests.support.updates import tiny_city
 
 START, LOST, NIGHT = TINY.time_of(2), TINY.time_of(2, 9.5), TINY.time_of(3)
@@ -40,16 +40,16 @@ def served(tmp_path_factory, events):
 
 def test_a_restored_store_publishes_nothing_until_it_has_caught_up_and_then_at_once(tmp_path, events, served):
     with open_engine(trained_store(tmp_path)) as (engine, _):
-        assert letters(engine, Update)  # as in a backup that was taken before they were delivered
+        assert in_outbox(engine, Update)  # as in a backup that was taken before they were delivered
     for until in (LOST - 7200, LOST - 60):
         with open_engine(tmp_path, served=served) as (engine, _):
             engine.ingest(between(events, START, NIGHT))
             engine.run_until(until)
-            assert not letters(engine, Update)
-            assert "store-behind" in [alert.kind for alert in letters(engine, Alert)]
+            assert not in_outbox(engine, Update)
+            assert "store-behind" in [alert.kind for alert in in_outbox(engine, Alert)]
     with open_engine(tmp_path, served=served) as (engine, _):
         engine.run_until(LOST)
-        (base,) = letters(engine, Update)
+        (base,) = in_outbox(engine, Update)
         assert (base.kind, base.version, base.clock) == ("base", served.version, LOST)
         engine.run_until(NIGHT)
         assert engine.snapshot().version.startswith("nightly")
@@ -60,8 +60,8 @@ def test_where_the_topics_kept_little_the_served_model_and_its_profile_live_on(t
     with open_engine(tmp_path, served=served, train_from=None) as (engine, _):
         engine.ingest(between(events, LOST - 7200, NIGHT))
         engine.run_until(NIGHT)
-        assert letters(engine, Update)[0].version == served.version
-        assert {verdict.stage for verdict in letters(engine, Verdict) if verdict.time > LOST + 3600} == {"hourly"}
+        assert in_outbox(engine, Update)[0].version == served.version
+        assert {verdict.stage for verdict in in_outbox(engine, Verdict) if verdict.time > LOST + 3600} == {"hourly"}
     with open_engine(tmp_path) as (engine, _):
         base = engine.snapshot().release.checkpoint
     assert base.version == served.release.checkpoint.version
@@ -74,7 +74,7 @@ def test_a_new_store_numbers_the_links_as_the_served_model_does(tmp_path, events
     with open_engine(tmp_path, reordered, served=served) as (engine, _):
         engine.ingest(Events(between(events, LOST).trips[:1]))
         engine.run_until(LOST + 1200)
-        assert Snapshot.of(letters(engine, Update)[0]).predict(routes)[:, 0] == pytest.approx(
+        assert Snapshot.of(in_outbox(engine, Update)[0]).predict(routes)[:, 0] == pytest.approx(
             served.predict(routes)[:, 0], rel=0.01
         )
 
@@ -93,7 +93,7 @@ def test_only_a_store_that_has_not_made_the_newest_update_is_behind(tmp_path, ev
     with open_engine(path) as (engine, store):
         engine.ingest(between(events, START, START + 600))
         engine.run_until(START + 3600)
-        KafkaSink(cluster).deliver(letters(engine, Update))
+        KafkaSink(cluster).deliver(in_outbox(engine, Update))
         assert served_beyond(store, cluster) is None
     for behind in (backup, tmp_path / "new"):
         with Store(behind) as store:

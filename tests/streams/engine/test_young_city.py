@@ -9,7 +9,7 @@ from dseta.model_core.events.messages import Alert, Verdict
 from dseta.model_core.events.records import Events, Routes
 from dseta.model_core.validation import network_of
 from dseta.simulator import TINY
-from tests.support.engines import between, letters, open_engine
+from tests.support.engines import between, in_outbox, open_engine
 from tests.support.updates import tiny_city
 
 START = TINY.time_of(0)
@@ -56,7 +56,7 @@ def test_routes_of_one_link_are_learned(tmp_path):
     trips = trips.cast(tiny_city()[2].trips.schema)
     with open_engine(tmp_path, train_from=None) as (engine, _):
         assert lived(engine, packed(trips, hours=3), START + 3 * 3600).version.startswith("initial")
-        assert not letters(engine, Alert)
+        assert not in_outbox(engine, Alert)
 
 
 def test_a_network_that_gains_its_geometry_is_learned_anew(tmp_path):
@@ -66,5 +66,5 @@ def test_a_network_that_gains_its_geometry_is_learned_anew(tmp_path):
         engine.drain()
     with open_engine(tmp_path) as (engine, _):
         engine.run_until(engine.now)
-        assert [(verdict.stage, verdict.accepted) for verdict in letters(engine, Verdict)] == [("initial", True)]
+        assert [(verdict.stage, verdict.accepted) for verdict in in_outbox(engine, Verdict)] == [("initial", True)]
         assert engine.network.origin == network.origin

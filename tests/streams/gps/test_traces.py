@@ -41,7 +41,7 @@ def test_a_successor_closes_exactly_the_traces_that_were_open_at_the_checkpoint(
     first.close_silent(data.draw(st.integers(0, 70)))
     first.pop_closed()
 
-    offset, note = first.checkpoint()
+    offset, note = first.resume_point()
     second = OpenTraces(60, note)
     assert feed(second, log, offset) == []
     for traces in (first, second):
