@@ -87,10 +87,10 @@ def solve(
         total_s = sum(seconds)
         error = (np.log(total_s * times) + (basis @ curve)[rows] - target) / NOISE
         softened = np.sqrt(1 + error**2)  # pseudo-Huber, so that a few wild trips count for little
-        gradient = 2 * error / softened / NOISE
-        gradients = [(gradient / total_s).astype(np.float32)] * len(terms) + [(gradient / times).astype(np.float32)]
-        gradient = [(each * (by @ t.seconds)) @ t.sharing for t, each, by in zip(every, cells, gradients, strict=True)]
-        gradient.append(np.bincount(rows, gradient, len(basis)) @ basis)
+        slope = 2 * error / softened / NOISE
+        slopes = [(slope / total_s).astype(np.float32)] * len(terms) + [(slope / times).astype(np.float32)]
+        gradient = [(each * (by @ t.seconds)) @ t.sharing for t, each, by in zip(every, cells, slopes, strict=True)]
+        gradient.append(np.bincount(rows, slope, len(basis)) @ basis)
         value = 2 * softened.sum() + unknowns @ unknowns / 2
         return value, (np.concatenate(gradient, dtype=scale.dtype) + unknowns) * scale
 
