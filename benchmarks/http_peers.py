@@ -1,11 +1,10 @@
 """The same model's plain forward pass, validation included, behind FastAPI and behind LitServe.
 
-python -m benchmarks.http_peers fastapi|litserve PORT PROCESSES, with a pickled parcel at the path in $PARCEL
+python -m benchmarks.http_peers fastapi|litserve PORT PROCESSES, with a model file at the path in $MODEL
 """
 
 import gc
 import os
-import pickle
 import sys
 from pathlib import Path
 
@@ -15,8 +14,8 @@ import torch
 import uvicorn
 from fastapi import FastAPI, Request, Response
 
+from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.validation.queries import parse_queries
-from dseta.serving.sharing import Importer
 
 # The quickest of those tried: batches of up to 64 or 256, waits of 0 to 10 ms, and either queue.
 BATCH, BATCH_WAIT_S, FAST_QUEUE = 256, 0.01, True
@@ -24,9 +23,8 @@ QUICK_UVICORN = {"loop": "uvloop", "http": "httptools", "access_log": False, "lo
 
 
 def load_snapshot():
-    """Mapped from the benchmark's memory, which saves decoding the city in each process."""
     torch.set_num_threads(1)
-    snapshot = Importer().open(pickle.loads(Path(os.environ["PARCEL"]).read_bytes())).snapshot
+    snapshot = Snapshot.load(Path(os.environ["MODEL"]))
     forward(snapshot, [{"links": [snapshot.network.links["link_id"][-1]]}])
     gc.freeze()
     return snapshot

@@ -5,7 +5,6 @@ python -m benchmarks.serving_http [LINKS...]
 
 import math
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -24,7 +23,6 @@ from benchmarks.http_load import latencies, top_rate
 from dseta.serving.kafka import Cluster
 from dseta.serving.predictor import Served, advance
 from dseta.serving.publisher import Publisher
-from dseta.serving.sharing import Exporter
 from tests.support.kafka import Broker, free_port
 from tests.support.processes import command
 from tests.support.serving import call, eventually, family_of
@@ -68,13 +66,12 @@ def peer_rates(updates, bodies, query):
     """Each peer's requests a second, and the ETA that they give for `query`."""
     served, rates = Served(reduce(advance, updates, None), math.inf), {}
     eta_s = served.answer([query])[0]["eta_s"]
-    with Exporter().packed(served) as parcel:
-        (path := bodies.with_name("parcel")).write_bytes(pickle.dumps(parcel))
-        for name, processes in PEERS.items():
-            arguments = [sys.executable, "-m", "benchmarks.http_peers", name, str(port := free_port()), str(processes)]
-            with serving(arguments, port, query, PARCEL=str(path)):
-                check_answer(port, query, eta_s)
-                rates[name] = best_rate(port, bodies)
+    (path := bodies.with_name("model")).write_bytes(served.snapshot.checkpoint_payload())
+    for name, processes in PEERS.items():
+        arguments = [sys.executable, "-m", "benchmarks.http_peers", name, str(port := free_port()), str(processes)]
+        with serving(arguments, port, query, MODEL=str(path)):
+            check_answer(port, query, eta_s)
+            rates[name] = best_rate(port, bodies)
     return rates, eta_s
 
 

@@ -19,7 +19,7 @@ from dseta.serving.predictor import Predictor, Served
 
 MAX_BATCH = 10_000
 MAX_QUERY_BYTES = 2**20
-# The most of a batch that is answered in one turn of the loop.
+# The most of a batch that is answered in one iteration of the event loop.
 SLICE_BYTES, SLICE_QUERIES = 2**17, 256
 _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _NOT_READY = error_response(503, "no model has arrived yet")
@@ -60,7 +60,7 @@ def eta_handlers(predictor: Predictor, registry: CollectorRegistry) -> Handlers:
 
 
 class _Etas:
-    """A call to the model costs much more than a route in it, so the single queries of one loop turn share a call."""
+    """A call to the model costs much more than a route in it, so the single queries that arrive together share one."""
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
@@ -82,14 +82,14 @@ class _Etas:
         if _needs_matching(query):
             (answer,) = await self._match(self._predictor.served(), [query])
         else:
-            answer = await self._join_turn(query)
+            answer = await self._enqueue(query)
         return json_response(answer, 422 if "error" in answer else 200)
 
     def _match(self, served: Served, queries: list[Any]) -> asyncio.Future[list[Answer | Refusal]]:
         """Off the loop, since the first route to be matched has an index of the whole map built."""
         return asyncio.get_running_loop().run_in_executor(self._matching, served.answer, queries)
 
-    def _join_turn(self, query: Any) -> asyncio.Future[Answer | Refusal]:
+    def _enqueue(self, query: Any) -> asyncio.Future[Answer | Refusal]:
         loop = asyncio.get_running_loop()
         if not self._waiters:
             loop.call_soon(self._answer_waiting)

@@ -1,39 +1,46 @@
-"""The metrics of a worker's processes, posted where each can read them all, since a scrape reaches any one of them."""
+"""The metrics of a worker's processes, written where each can read them all, since a scrape reaches any one of them."""
 
 import fcntl
 import os
 import pickle
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from tempfile import TemporaryFile
+from typing import IO
 
 from prometheus_client import CollectorRegistry
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
+from dseta.model_core.errors import DsetaError
 
-def blank_pages(count: int) -> list[int]:
-    """One for each process, made before they are forked."""
-    return [os.memfd_create("dseta-metrics") for _ in range(count)]
+
+def nameless_file() -> IO[bytes]:
+    """For memory that processes share. Under a read-only root, the only writable folder may be that of the cache."""
+    for folder in (None, os.environ.get("NUMBA_CACHE_DIR"), os.environ.get("HOME"), "/dev/shm"):
+        with suppress(OSError):
+            return TemporaryFile(prefix="dseta-", dir=folder)
+    raise DsetaError("--workers needs a writable folder for the memory that they share; name one in TMPDIR")
 
 
 @dataclass(eq=False)
 class SharedMetrics(Collector):
     """Counters and histograms are summed, and so never fall. Of a gauge, the scraped process gives its own."""
 
-    pages: list[int]
+    files: list[IO[bytes]]  # one for each process, made before they are forked
     process: int
     registry: CollectorRegistry
 
-    def post(self) -> None:
+    def write(self) -> None:
         content = pickle.dumps(list(self.registry.collect()))
-        with _locked(self.pages[self.process]) as page:
-            os.pwrite(page, content, 0)  # a pickle knows its own end
+        with _locked(self.files[self.process]) as file:
+            os.pwrite(file, content, 0)  # a pickle knows its own end
 
     def collect(self) -> Iterator[Metric]:
-        self.post()
+        self.write()
         merged: dict[str, Metric] = {}
-        for process in sorted(range(len(self.pages)), key=lambda process: process == self.process):
+        for process in sorted(range(len(self.files)), key=lambda process: process == self.process):
             for family in self._read(process):
                 if family.name.startswith("process_"):
                     family.samples = [each._replace(labels={"process": str(process)}) for each in family.samples]
@@ -43,8 +50,8 @@ class SharedMetrics(Collector):
         yield from merged.values()
 
     def _read(self, process: int) -> list[Metric]:
-        with _locked(self.pages[process]) as page:
-            content = os.pread(page, os.fstat(page).st_size, 0)
+        with _locked(self.files[process]) as file:
+            content = os.pread(file, os.fstat(file).st_size, 0)
         return pickle.loads(content) if content else []
 
 
@@ -58,10 +65,10 @@ def _added(total: Metric, more: Metric) -> Metric:
 
 
 @contextmanager
-def _locked(page: int) -> Iterator[int]:
+def _locked(file: IO[bytes]) -> Iterator[int]:
     """The kernel releases this kind of lock if its process dies."""
-    fcntl.lockf(page, fcntl.LOCK_EX)
+    fcntl.lockf(file, fcntl.LOCK_EX)
     try:
-        yield page
+        yield file.fileno()
     finally:
-        fcntl.lockf(page, fcntl.LOCK_UN)
+        fcntl.lockf(file, fcntl.LOCK_UN)

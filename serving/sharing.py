@@ -1,16 +1,16 @@
 """Passes a `Served` between a worker's own processes, with each array kept once, in memory that they all map.
 
-Each array gets an anonymous file. That takes no room in /dev/shm, and the kernel frees it with its last mapping.
+Each array gets a file without a name, whose descriptor goes through a pipe. The kernel frees it with its last mapping.
 """
 
 import io
 import mmap
 import os
 import pickle
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import count
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle, send_handle
 from typing import Any, cast
 
 import numpy as np
@@ -21,27 +21,27 @@ import torch
 from dseta.model_core.arrays import Array
 from dseta.model_core.roads.network import Network
 from dseta.serving.predictor import Served
-
-
-@dataclass(frozen=True)
-class Parcel:
-    pickled: bytes
-    buffers: list[int]  # the block behind each of its buffers
-    files: dict[int, tuple[str, int]]  # the path and size of each block that the parcel before did not have
+from dseta.serving.shared_metrics import nameless_file
 
 
 class Importer:
-    """Must be given every parcel, in order: each builds on the blocks and the network of the one before."""
+    """Must receive every version, in order: each builds on the blocks and the network of the one before."""
 
     def __init__(self) -> None:
         self._blocks: dict[int, Array] = {}
         self._network: Network | None = None
 
-    def open(self, parcel: Parcel, network: Network | None = None) -> Served:
-        """If the parcel brings a network, its arrays go into `network`, or else into a new one."""
-        known = self._blocks | {number: _mapped(*file) for number, file in parcel.files.items()}
-        self._blocks = {number: known[number] for number in parcel.buffers}
-        unpickler = _Unpickler(io.BytesIO(parcel.pickled), buffers=[known[number] for number in parcel.buffers])
+    def receive(self, pipe: Connection) -> Served:
+        while isinstance(message := pipe.recv(), int):  # the number of a new block
+            with os.fdopen(recv_handle(pipe), "rb") as file:
+                pipe.send("received")
+                self._blocks[message] = _mapped(file.fileno())
+        return self._load(*message)
+
+    def _load(self, pickled: bytes, buffers: list[int], network: Network | None = None) -> Served:
+        """If the pickle brings a network, its arrays go into `network`, or else into a new one."""
+        self._blocks = {number: self._blocks[number] for number in buffers}
+        unpickler = _Unpickler(io.BytesIO(pickled), buffers=[self._blocks[number] for number in buffers])
         if parts := unpickler.load():
             self._network = network or Network.__new__(Network)
             vars(self._network).update(parts)
@@ -51,33 +51,39 @@ class Importer:
 
 
 class Exporter(Importer):
-    """It opens its own parcels too, so that it keeps no second copy and its journals grow where all can read them."""
-
     def __init__(self) -> None:
         super().__init__()
         self._numbers = count()
 
-    @contextmanager
-    def packed(self, served: Served) -> Iterator[Parcel]:
-        """The parcel can be opened during the block."""
+    def send(self, served: Served, pipes: Sequence[Connection]) -> Served:
+        """Gives it back in shared memory, so that there is no second copy and its journals grow where all read them."""
         numbers = {_place(block): number for number, block in self._blocks.items()}
         views: list[pickle.PickleBuffer] = []
         pickler = _Pickler(pickled := io.BytesIO(), 5, buffer_callback=views.append)
         network = served.snapshot.network
         pickler.dump(None if network is self._network else dict(vars(network)))  # what is cached on it comes along
         pickler.dump(served)
-        parcel = Parcel(pickled.getvalue(), [], {})
-        with ExitStack() as files:
-            for view in views:
-                data = np.frombuffer(view.raw(), np.uint8)
-                if (place := _place(data)) not in numbers:
-                    numbers[place] = next(self._numbers)
-                    file = files.enter_context(os.fdopen(os.memfd_create("dseta-array"), "wb"))
-                    file.write(data.data)
-                    file.flush()
-                    parcel.files[numbers[place]] = f"/proc/{os.getpid()}/fd/{file.fileno()}", len(data)
-                parcel.buffers.append(numbers[place])
-            yield parcel
+        arrays = [np.frombuffer(view.raw(), np.uint8) for view in views]
+        for data in arrays:
+            if _place(data) not in numbers:
+                numbers[_place(data)] = self._share(data, pipes)
+        message = pickled.getvalue(), [numbers[_place(data)] for data in arrays]
+        for pipe in pipes:
+            pipe.send(message)
+        return self._load(*message, network)
+
+    def _share(self, data: Array, pipes: Sequence[Connection]) -> int:
+        number = next(self._numbers)
+        with nameless_file() as file:
+            file.write(data.data)
+            file.flush()
+            for pipe in pipes:
+                pipe.send(number)
+                send_handle(pipe, file.fileno(), None)
+            self._blocks[number] = _mapped(file.fileno())
+            for pipe in pipes:  # descriptors on their way count against the limit of open files
+                pipe.recv()
+        return number
 
 
 class _Pickler(pickle.Pickler):
@@ -112,10 +118,9 @@ def _place(data: Array) -> tuple[int, int]:
     return data.ctypes.data, len(data)
 
 
-def _mapped(path: str, size: int) -> Array:
-    if not size:
+def _mapped(file: int) -> Array:
+    if not os.fstat(file).st_size:
         return np.empty(0, np.uint8)
-    # Unlike `mmap`, this holds no descriptor, which connections need.
-    block = torch.from_file(path, shared=True, size=size, dtype=torch.uint8).numpy()
+    block = np.frombuffer(mmap.mmap(file, 0, trackfd=False), np.uint8)  # connections need the descriptors
     block[:: mmap.PAGESIZE].max()  # takes the page faults here, and not during requests
     return block

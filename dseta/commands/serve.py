@@ -18,21 +18,21 @@ def serve(
     host: Host = None,
     workers: Annotated[
         int | None,
-        typer.Option(min=1, max=256, help="Answer in this many processes, which share one copy of the model (Linux)."),
+        typer.Option(min=1, max=256, help="Answer in this many processes, which share one copy of the model."),
     ] = None,
     config: Config = None,
 ) -> None:
     """Answer queries over HTTP with the models that the learner publishes."""
-    from dseta.model_core.errors import InputError
-    from dseta.serving.kafka import Cluster
     from dseta.settings import load_settings
 
     settings = load_settings(config, brokers=brokers, city=city, http={"host": host, "port": port})
-    if not settings.brokers:
-        raise InputError("give the Kafka brokers with --brokers HOST:PORT")
-    if workers and sys.platform != "linux":
-        raise InputError("--workers needs Linux")
+    cluster = settings.cluster
+    sys.setswitchinterval(0.0005)  # the thread that builds a model would keep the GIL for 5 ms at a time
+    if workers:
+        from dseta.serving.pool import run_pool
 
-    from dseta.serving.worker import run_worker
+        run_pool(cluster, settings.http, workers)
+    else:
+        from dseta.serving.worker import run_worker
 
-    run_worker(Cluster(settings.brokers, settings.city, settings.kafka), settings.http, workers)
+        run_worker(cluster, settings.http)

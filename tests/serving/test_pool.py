@@ -5,25 +5,21 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.kafka import free_port
 from tests.support.processes import command
 from tests.support.serving import about, call, eventually, family_of, is_listening
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="--workers needs Linux")
-
 
 @contextmanager
 def pool(cluster):
     port = free_port()
     arguments = command("serve", brokers=cluster.brokers, city=cluster.city, port=port, workers=2)
+    arguments.insert(1, "-Walways:This process:DeprecationWarning")  # of a fork among threads
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, start_new_session=True) as parent:
         try:
             eventually(lambda: is_listening(port) and len(samples(port, "process_open_fds")) == 3)
@@ -42,9 +38,8 @@ def samples(port, name, **labels):
 
 
 def has_ended(pid):
-    with suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
-    return True
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    return state.strip()[:1] in ("", "Z")
 
 
 def test_all_processes_swap_under_requests_count_together_and_drain_on_a_signal(run, cluster, publisher):
@@ -84,7 +79,9 @@ def test_all_processes_swap_under_requests_count_together_and_drain_on_a_signal(
                 client.sendall(body)
                 assert client.recv(4096).startswith(b"HTTP/1.1 200")
         assert parent.wait(60) == 0
-        assert "Traceback" not in parent.stderr.read()
+        logged = parent.stderr.read()
+        assert "Traceback" not in logged
+        assert "multi-threaded" not in logged
 
 
 def test_killing_the_parent_ends_its_children(cluster, publisher):

@@ -1,8 +1,9 @@
 import gc
 import math
-import os
-import pickle
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from multiprocessing import Pipe
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,8 @@ from dseta.model_core.releases.snapshot import decode_network
 from dseta.model_core.roads.line_graph import line_graph
 from dseta.model_core.roads.places import places
 from dseta.serving.predictor import Served, advance
+from dseta.serving.shared_metrics import nameless_file
 from dseta.serving.sharing import Exporter, Importer
-
-pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="--workers needs Linux")
 
 
 @pytest.fixture(autouse=True)
@@ -33,9 +33,11 @@ class Relay:
     def pass_on(self, snapshot):
         served = Served(snapshot, math.inf).warmed()
         served.rehearse()
-        with self.sender.packed(served) as self.parcel:
-            self.sent = self.sender.open(self.parcel, snapshot.network).snapshot
-            return self.receiver.open(pickle.loads(pickle.dumps(self.parcel)))
+        sending, receiving = Pipe()
+        with ThreadPoolExecutor(1) as thread, receiving, sending:
+            received = thread.submit(self.receiver.receive, receiving)
+            self.sent = self.sender.send(served, [sending]).snapshot
+            return received.result()
 
     def follow(self, update):
         return self.pass_on(advance(self.sent, update))
@@ -43,7 +45,10 @@ class Relay:
 
 def shared_files():
     """For each mapping of a shared array, its addresses and its file's number."""
-    rows = [line.split() for line in Path("/proc/self/maps").read_text().splitlines() if "dseta-array" in line]
+    if not (maps := Path("/proc/self/maps")).exists():
+        pytest.skip("only Linux lists what a process maps")
+    rows = [line.split() for line in maps.read_text().splitlines()]
+    rows = [row for row in rows if row[1] == "rw-s" and row[-1] == "(deleted)" and tempfile.gettempdir() in row[5]]
     return {range(*(int(end, 16) for end in row[0].split("-"))): row[4] for row in rows}
 
 
@@ -72,7 +77,7 @@ def test_through_a_day_of_updates_a_receiver_answers_to_the_bit_and_old_arrays_a
 
 def test_sender_and_receiver_map_one_copy_of_each_table_and_a_slot_resends_none_of_the_model(run):
     relay = Relay()
-    relay.follow(run.updates[0])
+    first = relay.follow(run.updates[0]).snapshot
     received = relay.follow(run.of_kind("slot")[0]).snapshot
 
     def files_of(snapshot):
@@ -88,9 +93,16 @@ def test_sender_and_receiver_map_one_copy_of_each_table_and_a_slot_resends_none_
 
     assert files_of(received) == files_of(relay.sent)
     assert all(files_of(received))
-    new = {size for _, size in relay.parcel.files.values()}
-    assert received.table.rows.nbytes in new
-    assert received.release.model.wide.stretches.weight.nbytes not in new
+    assert files_of(received)[:-2] == files_of(first)[:-2]
+    assert files_of(received)[-1] != files_of(first)[-1]
+
+
+def test_memory_is_shared_without_a_temporary_folder_and_leaves_no_name(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    with nameless_file() as file:
+        assert file.write(b"x") == 1
+        assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -3,11 +3,11 @@
 import asyncio
 import json
 import socket
+import subprocess
 import threading
 import time
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
-from pathlib import Path
 
 import pytest
 
@@ -31,8 +31,8 @@ def is_listening(port):
 
 
 def family_of(pid):
-    """On Linux, a process and its children."""
-    return [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
+    """A process and its children."""
+    return [pid, *map(int, subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout.split())]
 
 
 def call(port, path, body=None, **headers):
