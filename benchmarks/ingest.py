@@ -3,20 +3,22 @@
 python -m benchmarks.ingest [LINKS...]
 """
 
+import subprocess
 import sys
 import time
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
-from multiprocessing import get_context
+from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import polars as pl
 from confluent_kafka import TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.ingest_peers import run_faust, run_quix
+from benchmarks.environments import python_with
 from dseta.model_core.events.records import SLOT_S
 from dseta.serving.kafka import Cluster
 from dseta.simulator import city_of_size, simulate
@@ -93,21 +95,24 @@ def _known_times(kind, table):
 
 
 @contextmanager
-def peer(run, cluster, kind, network, store):
-    spawn = get_context("spawn")
-    stored = spawn.Array("d", 2)
-    process = spawn.Process(target=run, args=(cluster.brokers, cluster.topic(kind), kind, network, store, stored))
-    process.start()
+def peer(name, cluster, kind, network, store):
+    python = sys.executable
+    if name == "quix":  # it needs an older Kafka client and pydantic
+        same = (f"{library}=={version(library)}" for library in ("msgspec", "numpy", "polars", "rocksdict", "uvloop"))
+        python = python_with(f"3.{sys.version_info.minor}", "quixstreams==3.28.1", *same)
+    stored = np.memmap(store.with_suffix(".progress"), np.float64, "w+", shape=2)
+    arguments = name, cluster.brokers, cluster.topic(kind), kind, network, store, stored.filename
+    process = subprocess.Popen([python, "-m", "benchmarks.ingest_peers", *arguments])
 
     def progress():
-        assert process.is_alive(), "the peer has ended"
-        return stored[:]
+        assert process.poll() is None, "the peer has ended"
+        return stored.tolist()
 
     try:
         yield progress
     finally:
         process.kill()
-        process.join()
+        process.wait()
 
 
 def measure(progress, total):
@@ -126,8 +131,8 @@ def measure(progress, total):
 CONTENDERS = {
     "dseta": partial(learner, features=False),
     "dseta, with features and scoring": partial(learner, features=True),
-    "Quix Streams": partial(peer, run_quix),
-    "Faust": partial(peer, run_faust),
+    "Quix Streams": partial(peer, "quix"),
+    "Faust": partial(peer, "faust"),
 }
 
 

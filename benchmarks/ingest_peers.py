@@ -1,8 +1,13 @@
-"""The learner's intake as a careful user of Quix Streams or of Faust would write it."""
+"""The learner's intake as a careful user of Quix Streams or of Faust would write it.
+
+python -m benchmarks.ingest_peers quix|faust BROKERS TOPIC KIND NETWORK STORE PROGRESS
+"""
 
 import gc
+import sys
 import time
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
@@ -159,3 +164,9 @@ def run_faust(brokers, topic, *intake_arguments):
                 intake.write(count)
 
     faust.Worker(app, loglevel="ERROR", quiet=True, redirect_stdouts=False, loop=loop).execute_from_commandline()
+
+
+if __name__ == "__main__":
+    name, brokers, topic, kind, network, store, progress = sys.argv[1:]
+    run = {"quix": run_quix, "faust": run_faust}[name]
+    run(brokers, topic, kind, network, Path(store), np.memmap(progress, np.float64))

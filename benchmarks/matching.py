@@ -4,14 +4,14 @@ python -m benchmarks.matching [accuracy] [speed] [command] [queries] [large]
 """
 
 import os
+import pickle
 import resource
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
-from itertools import groupby, pairwise, product
+from itertools import pairwise, product
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -21,6 +21,7 @@ import numpy as np
 import polars as pl
 import shapely
 
+from benchmarks.environments import python_with
 from dseta.model_core.matching.matcher import Matcher
 from dseta.model_core.matching.route_formats import links_of
 from dseta.model_core.roads.network import LINKS, METRES_PER_DEGREE, Network
@@ -33,7 +34,6 @@ from tests.support.roads import polyline_of
 
 CITY = DATA / "san-francisco"
 EVERY = (1, 10, 30)
-FASTMM_REACH_M = 3000.0
 # Candidates, search radius, GPS error and reverse tolerance. It is given the best of these for each figure.
 FASTMM_SETTINGS = list(product((8, 16), (60,), (20, 40, 80), (0, 20, 50)))
 FASTMM_CITY_SETTINGS = [(8, 60, 40, 20), (16, 60, 40, 20)]
@@ -52,44 +52,21 @@ def fixes_in(path):
     return read_fixes(path, None, 0, lambda rejects: None)
 
 
-@contextmanager
-def silenced():
-    """fastmm logs its set-up to the process's standard output."""
-    sys.stdout.flush()
-    kept = os.dup(1)
-    with Path(os.devnull).open("w") as nowhere:
-        os.dup2(nowhere.fileno(), 1)
-    yield
-    os.dup2(kept, 1)
+def traces_of(network, fixes):
+    fixes = fixes.sort("trip_id", "time")
+    points = np.column_stack([network.project(fixes.select("lon", "lat").to_numpy()), fixes["time"]])
+    return [points[a:b] for a, b in pairwise([*fixes["trip_id"].is_first_distinct().arg_true(), len(fixes)])]
 
 
-class Fastmm:
-    @silenced()
-    def __init__(self, network):
-        import fastmm
-
-        self.library, self.network, self.roads = fastmm, network, fastmm.Network()
-        (points, offsets), (start, end) = network.shapes, network.nodes.tolist()
-        for link in range(1, len(network)):
-            shape = list(map(tuple, points[offsets[link] : offsets[link + 1]].tolist()))
-            self.roads.add_edge(link, source=start[link], target=end[link], geom=shape)
-        self.roads.finalize()
-        with tempfile.TemporaryDirectory() as cache:
-            mode = fastmm.TransitionMode.SHORTEST
-            self.matcher = fastmm.FastMapMatch(self.roads, mode, FASTMM_REACH_M, cache_dir=Path(cache))
-
-    def trajectories(self, fixes):
-        fixes = fixes.sort("trip_id", "time")
-        points = np.column_stack([self.network.project(fixes.select("lon", "lat").to_numpy()), fixes["time"]])
-        starts = [*fixes["trip_id"].is_first_distinct().arg_true(), len(fixes)]
-        make = self.library.Trajectory.from_xyt_tuples
-        return [make(list(map(tuple, points[a:b].tolist()))) for a, b in pairwise(starts)]
-
-    def links(self, trajectory, settings):
-        parts = self.matcher.match(trajectory, *settings).subtrajectories
-        matched = (part for part in parts if part.error_code == self.library.MatchErrorCode.SUCCESS)
-        edges = ([edge.edge_id for segment in part.segments for edge in segment.edges] for part in matched)
-        return [link for part in edges for link, _ in groupby(part)]
+def run_fastmm(network, traces, settings, wants_routes):
+    """Its seconds and its routes under each of the settings. It has no wheel for a Python after 3.12."""
+    python = python_with(">=3.11,<3.13", "fastmm==0.3.2", "numpy")
+    (points, offsets), (start, end) = network.shapes, network.nodes.tolist()
+    links = [(at, start[at], end[at], points[offsets[at] : offsets[at + 1]]) for at in range(1, len(network))]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "task").write_bytes(pickle.dumps((links, traces, settings, wants_routes)))
+        subprocess.run([python, "-m", "benchmarks.matching_peer", folder], stdout=subprocess.DEVNULL, check=True)
+        return pickle.loads(Path(folder, "result").read_bytes())
 
 
 def mismatch_pct(network, true, found):
@@ -104,12 +81,14 @@ def accuracy():
     for folder in sorted((DATA / "matching").iterdir()):
         network, fixes = read_network(folder / "links.parquet"), fixes_in(folder / "gps.parquet")
         true = network.index.of_list((folder / "route.txt").read_text().split())
-        matcher, peer = Matcher(network), Fastmm(network)
+        matcher, traces = Matcher(network), []
         for with_last, every in samplings:
             sample = fixes[np.union1d(np.arange(0, len(fixes), every), [with_last * (len(fixes) - 1)])]
-            (matched,), (trajectory,) = matcher.match(sample), peer.trajectories(sample)
+            (matched,) = matcher.match(sample)
             ours.append(mismatch_pct(network, true, network.index.of_column(matched.trips["links"].explode())))
-            theirs.append([mismatch_pct(network, true, peer.links(trajectory, s)) for s in FASTMM_SETTINGS])
+            traces += traces_of(network, sample)
+        for routes in zip(*run_fastmm(network, traces, FASTMM_SETTINGS, wants_routes=True)["routes"], strict=True):
+            theirs.append([mismatch_pct(network, true, route) for route in routes])
     ours, theirs = (
         np.reshape(ours, (-1, len(samplings))),
         np.reshape(theirs, (-1, len(samplings), len(FASTMM_SETTINGS))),
@@ -140,11 +119,11 @@ def our_speed():
 def fastmm_speed():
     """On a fifth of the trips. Only its calls to match are timed, not the making of its input or reading of results."""
     fixes = fixes_in(CITY / "gps.parquet").filter(pl.col("trip_id").rle_id() % 5 == 0)
-    peer, ready_s = timed(lambda: Fastmm(read_network(CITY / "links.csv")))
-    trajectories = peer.trajectories(fixes)
-    for settings in FASTMM_CITY_SETTINGS:
-        _, match_s = timed(lambda s: sum(peer.matcher.match(t, *s) is not None for t in trajectories), settings)
-        print(f"fastmm {settings}: {len(fixes) / match_s:,.0f} fixes/s, ready in {ready_s:.1f} s, {peak_mb():,.0f} MB")
+    network = read_network(CITY / "links.csv")
+    result = run_fastmm(network, traces_of(network, fixes), FASTMM_CITY_SETTINGS, wants_routes=False)
+    set_up = f"ready in {result['ready_s']:.1f} s, {result['peak_mb']:,.0f} MB"
+    for settings, match_s in zip(FASTMM_CITY_SETTINGS, result["match_s"], strict=True):
+        print(f"fastmm {settings}: {len(fixes) / match_s:,.0f} fixes/s, {set_up}")
 
 
 def command():
