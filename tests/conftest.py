@@ -14,6 +14,18 @@ settings.register_profile("search", settings.get_profile("seeded"), derandomize=
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI has every program and the real data, so there a skip would hide a fault."""
+    report = yield
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI") == "true":
+        report.outcome, report.longrepr = "failed", f"nothing may be skipped in CI. {report.longrepr[2]}"
+    return report
+
+
+pytest_make_collect_report = pytest_runtest_makereport  # for whole files
+
+
 @pytest.fixture(scope="session", autouse=True)
 def same_examples():
     """Hypothesis also draws on the constants of whichever modules are loaded, which depends on the order of tests."""
@@ -27,8 +39,7 @@ def same_examples():
 def broker(tmp_path_factory):
     """The session's own Apache Kafka, with TLS and SASL listeners too. A test that stops it starts it again."""
     if missing := missing_tools():
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(f"running Apache Kafka takes Java 25 and Maven 3.10, and {' and '.join(missing)} is not on PATH")
+        pytest.skip(f"running Apache Kafka takes Java 25 and Maven 3.10, and {' and '.join(missing)} is not on PATH")
     with Broker(tmp_path_factory.mktemp("kafka"), secure=True) as running:
         yield running
 

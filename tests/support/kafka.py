@@ -39,7 +39,8 @@ def fetch_jars():
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not jars.exists():
             partial = jars.with_suffix(".partial")
-            _run("mvn", "-B", "-q", "-f", POM, "dependency:copy-dependencies", f"-DoutputDirectory={partial}")
+            goals = "validate", "dependency:copy-dependencies"
+            _run("mvn", "-B", "-q", "-f", POM, *goals, f"-DoutputDirectory={partial}")
             partial.rename(jars)
     return jars
 
