@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from dseta.serving.predictor import Predictor as Predictor
     from dseta.serving.predictor import load as load
     from dseta.serving.settings import KafkaSettings as KafkaSettings
+    from dseta.serving.subscriber import LivePredictor as LivePredictor
     from dseta.serving.subscriber import Subscriber as Subscriber
 else:
     # Imported on first use, since torch takes seconds.
@@ -25,7 +26,7 @@ else:
         "dseta.serving.kafka": ["BrokerError"],
         "dseta.serving.predictor": ["NotReadyError", "Predictor", "load"],
         "dseta.serving.settings": ["KafkaSettings"],
-        "dseta.serving.subscriber": ["Subscriber"],
+        "dseta.serving.subscriber": ["LivePredictor", "Subscriber"],
     }
     __all__ = [name for names in _EXPORTS.values() for name in names]
 

@@ -3,44 +3,47 @@
 import math
 import os
 from bisect import bisect_right
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self, get_args
-
-import polars as pl
+from typing import Any, get_args
 
 from dseta.model_core.errors import InputError
 from dseta.model_core.events.calendar import date_of
-from dseta.model_core.events.messages import Alert, Stage, Update, Verdict
+from dseta.model_core.events.messages import Alert, Stage, Verdict
 from dseta.model_core.events.records import QUERIES, Reject
 from dseta.model_core.settings import LearningSettings
 from dseta.options import time_of
 from dseta.replay_store.store import Store
-from dseta.serving.predictor import Predictor, Served
+from dseta.serving.predictor import Served
+from dseta.serving.subscriber import LivePredictor
 from dseta.settings import validated
 from dseta.streams.engine import Engine
+from dseta.streams.messages.encoding import trip_records
 from dseta.streams.recordings.recording import Recording
 
 __all__ = ["Alert", "Reject", "Replay", "Verdict"]
 
 
-class Replay(Predictor):
+class Replay(LivePredictor):
     """Answers as a `Subscriber` would, at a time that moves only when it is told to.
 
     It starts at the recording's start, with the recorded model. `learning` are settings of the section of that name.
     """
 
-    def __init__(self, recording: str | os.PathLike[str], **learning: Any) -> None:
-        super().__init__()
+    def __init__(
+        self, recording: str | os.PathLike[str], *, on_swap: Callable[[str], object] | None = None, **learning: Any
+    ) -> None:
+        super().__init__(on_swap)
         recorded = Recording.load(Path(recording))
         served = recorded.served
         holidays = {"country": "", "holidays": list(map(date_of, served.traffic.calendar.holidays.tolist()))}
         settings = validated(LearningSettings, holidays | learning)
         self.start, self.end = (datetime.fromtimestamp(time, served.zone) for time in (recorded.start, recorded.end))
-        self.versions = [served.version]  # each that has been served, in order
+        self.versions: list[str] = []  # each that has been served, in order
         self.verdicts: list[Verdict] = []
         self.alerts: list[Alert] = []
         self._events, self._reject_times = recorded.events()
@@ -50,8 +53,8 @@ class Replay(Predictor):
         store = self._cleanup.enter_context(Store(Path(folder), durable=False))
         self._engine = Engine(served.network, served.zone, store, settings)
         self._engine.adopt(served)
-        self._engine.drain()
         self._engine.ingest(replace(self._events, rejects=[]))
+        self._take_outbox()
 
     @property
     def now(self) -> datetime:
@@ -64,13 +67,8 @@ class Replay(Predictor):
 
     def trips(self) -> list[dict[str, Any]]:
         """The recording's valid trips in order of departure. Each will do as a query, and has its `duration_s`."""
-        link_ids = self._engine.network.links["link_id"].fill_null("unknown").to_list()
-        trips = self._events.trips.select("trip_id", *QUERIES, pl.col("duration_s").cast(pl.Float64).round(3))
-        return [
-            {name: value for name, value in trip.items() if value is not None}
-            | {"links": [link_ids[link] for link in trip["links"]]}
-            for trip in trips.sort("depart", maintain_order=True).to_dicts()
-        ]
+        trips = self._events.trips.select("trip_id", *QUERIES, "duration_s").sort("depart", maintain_order=True)
+        return trip_records(trips, self._engine.network)
 
     def advance_to(self, time: datetime | str | float) -> None:
         """Take in the events and run the training that are due by `time`, which is local if it has no offset."""
@@ -82,6 +80,7 @@ class Replay(Predictor):
             if failing:
                 self._failures.remove(failing[0])
             self._engine.finish(job, job.failure("the test made it fail") if failing else job.run())
+            self._now = max(self._now, job.time)
             self._take_outbox()
         self._take_outbox()
         self._now = until
@@ -103,19 +102,16 @@ class Replay(Predictor):
     def ready(self) -> bool:
         return True
 
+    def wait_until_ready(self, timeout_s: float = 60) -> None:
+        """It has the recorded model from the start."""
+
     def close(self) -> None:
         self._cleanup.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def _take_outbox(self) -> None:
         messages = self._engine.drain()
-        for message in messages:
-            if isinstance(message, Update) and message.version != self.versions[-1]:
-                self.versions.append(message.version)
         self.verdicts += [message for message in messages if isinstance(message, Verdict)]
         self.alerts += [message for message in messages if isinstance(message, Alert)]
+        if (version := self.version) not in self.versions[-1:]:
+            self.versions.append(version)
+        self._note_served(version)

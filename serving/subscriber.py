@@ -5,6 +5,7 @@ import inspect
 import logging
 import os
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import closing
 from typing import Self
@@ -24,7 +25,44 @@ log = logging.getLogger(__name__)
 RETRY_S = 1.0
 
 
-class Subscriber(Predictor):
+class LivePredictor(Predictor, ABC):
+    """A predictor whose model changes: a `Subscriber`, or in tests a `dseta.testing.Replay`."""
+
+    def __init__(self, on_swap: Callable[[str], object] | None = None) -> None:
+        if inspect.iscoroutinefunction(on_swap):
+            raise InputError("on_swap runs in a thread: give a plain function, which may use loop.call_soon_threadsafe")
+        super().__init__()
+        self.swaps = 0  # the first model counts
+        self.skipped_updates = 0
+        self._on_swap, self._version, self._has_model = on_swap, "", threading.Event()
+
+    @abstractmethod
+    def wait_until_ready(self, timeout_s: float = 60) -> None:
+        """Raises NotReadyError, with the cause, if there is no model by then."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stops following. The last model still answers."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _note_served(self, version: str) -> None:
+        if version != self._version:
+            self._version, self.swaps = version, self.swaps + 1
+            self._has_model.set()
+            log.info("serving %s", version)
+            try:
+                if self._on_swap:
+                    self._on_swap(version)
+            except Exception:
+                log.exception("on_swap failed")
+
+
+class Subscriber(LivePredictor):
     """Follows the topic in a thread of its own, and serves the last good model while the broker is down.
 
     `on_swap` is called in that thread with each new version, once it is being served. `threads` caps torch's threads,
@@ -40,28 +78,22 @@ class Subscriber(Predictor):
         on_swap: Callable[[str], object] | None = None,
         threads: int | None = None,
     ) -> None:
-        if inspect.iscoroutinefunction(on_swap):
-            raise InputError("on_swap runs in a thread: give a plain function, which may use loop.call_soon_threadsafe")
         if threads is not None and threads < 1:
             raise InputError("threads must be at least 1")
-        super().__init__()
+        super().__init__(on_swap)
         self._cluster = Cluster(brokers, city, kafka or KafkaSettings())
         self._cluster.check()
         if threads is not None:
             torch.set_num_threads(threads)
-        self.swaps = 0
-        self.skipped_updates = 0
-        self._on_swap = on_swap
         self._next: Served | None = None  # what the updates read so far add up to
         self._problem = "the learner has published none"
         self._pid = os.getpid()
-        self._has_model, self._closed = threading.Event(), threading.Event()
+        self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="dseta-subscriber", daemon=True)
         self._thread.start()
         atexit.register(self.close)
 
     def wait_until_ready(self, timeout_s: float = 60) -> None:
-        """Raises NotReadyError, with the cause, if there is no model by then."""
         self._check_process()
         if not self._has_model.wait(timeout_s):
             topic = self._cluster.topic("models")
@@ -72,18 +104,11 @@ class Subscriber(Predictor):
         return super().served()
 
     def close(self) -> None:
-        """Stops following. The last model still answers."""
         atexit.unregister(self.close)
         if os.getpid() == self._pid:
             self._closed.set()
             if threading.current_thread() is not self._thread:
                 self._thread.join()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _check_process(self) -> None:
         if os.getpid() != self._pid:
@@ -117,19 +142,9 @@ class Subscriber(Predictor):
         self.skipped_updates += 1
 
     def _swap(self, served: Served) -> None:
-        version = served.snapshot.version
-        is_new = self._served is None or self._served.snapshot.version != version
         try:
             self.switch(served)
         except FormatError as error:
             self._skip(f"{self._cluster.topic('models')}: {error}")
-            return
-        self.swaps += is_new
-        self._has_model.set()
-        if is_new:
-            log.info("serving %s", version)
-            try:
-                if self._on_swap:
-                    self._on_swap(version)
-            except Exception:
-                log.exception("on_swap failed")
+        else:
+            self._note_served(served.snapshot.version)
