@@ -32,6 +32,7 @@ class Settings(BaseSettings):
     city: str = Field("city", pattern=r"^[A-Za-z0-9._-]{1,200}$")  # the prefix of the city's topics
     timezone: ZoneInfo | None = None  # the city's, such as `Europe/Lisbon`
     brokers: str | None = None  # as `HOST:PORT[,HOST:PORT]`
+    agents: str | None = None  # a module with [your own agents](agents.md), for `dseta run`
     kafka: KafkaSettings = KafkaSettings()
     http: HttpSettings = HttpSettings()
     stream: StreamSettings = StreamSettings()

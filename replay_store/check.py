@@ -31,7 +31,8 @@ def check(path: Path) -> Contents:
     """Raises FormatError at the first fault. RocksDB verifies the checksum of whatever is read."""
     try:
         with Store(path) as store:
-            for keyspace in (store.state, store.blobs, store.slots, store.verdicts, store.outbox):
+            keyspaces = store.state, store.blobs, store.slots, store.verdicts, store.outbox
+            for keyspace in (*keyspaces, *store.backlogs.values()):
                 for _ in keyspace.items():
                     pass
             segments = store.segments()

@@ -1,7 +1,9 @@
-"""Durable queues: rows that wait for the watermark or for the hour to close, and messages that wait to be sent."""
+"""Durable queues: of rows that wait for event time, of messages to deliver, and of records for a team's agents."""
 
 import math
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Sized
+from typing import Any
 
 import polars as pl
 
@@ -65,3 +67,36 @@ class Outbox:
         for key in keys:
             if self.messages.pop(key, None):
                 transaction.delete(self._keyspace, key)
+
+
+class Backlog:
+    """One stream's batches, kept until each of a team's agents has passed them. Offsets count records.
+
+    An agent's thread calls `at` and moves its own offset. The rest is for the engine's thread.
+    """
+
+    def __init__(self, store: Store, stream: str, agents: Iterable[str]) -> None:
+        self._store, self._keyspace, self._name = store, store.backlogs[stream], f"offsets/{stream}"
+        self._committed: dict[str, int] = store.state.get(self._name) or {}
+        self._starts = deque(map(int, self._keyspace.scan()))
+        first = self._starts[0] if self._starts else max(self._committed.values(), default=0)
+        self.end = self._starts[-1] + len(self.at(self._starts[-1])) if self._starts else first
+        self.offsets = {agent: self._committed.get(agent, first) for agent in agents}
+
+    def at(self, offset: int) -> Any:
+        """The batch that starts there, or None."""
+        return self._keyspace.get(numbered(offset))
+
+    def add(self, transaction: Transaction, records: Sized) -> None:
+        if len(records):
+            transaction.put(self._keyspace, numbered(self.end), records)
+            self._starts.append(self.end)
+            self.end += len(records)
+
+    def commit(self) -> None:
+        if (offsets := dict(self.offsets)) != self._committed:
+            with self._store.transaction() as transaction:
+                transaction.put(self._store.state, self._name, offsets)
+                while self._starts and self._starts[0] < min(offsets.values(), default=self.end):
+                    transaction.delete(self._keyspace, numbered(self._starts.popleft()))
+            self._committed = offsets

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, Self
 import msgspec
 import orjson
 import polars as pl
+from msgspec.json import Decoder
 from rocksdict import BlockBasedOptions, Checkpoint, DBCompressionType, Options, Rdict, WriteOptions
 
 from dseta.model_core.errors import DsetaError, FormatError
@@ -58,9 +59,14 @@ class Store:
         self.seen: Keyspace[bytes] = Keyspace(db, b"seen/", bytes, bytes)  # trip ids
         self.slots: Keyspace[bytes] = Keyspace(db, b"slot/", bytes, bytes)  # live traffic is rebuilt from them
         self.releases: Keyspace[bytes] = Keyspace(db, b"release/", bytes, bytes)
-        self.verdicts = Keyspace(db, b"verdict/", msgspec.json.encode, msgspec.json.Decoder(Verdict).decode)
+        self.verdicts = Keyspace(db, b"verdict/", msgspec.json.encode, Decoder(Verdict).decode)
         self.outbox = Keyspace(db, b"outbox/", _encode_message, _decode_message)
-        self._index = Keyspace(db, b"segment/", msgspec.json.encode, msgspec.json.Decoder(Segment).decode)
+        self.backlogs: dict[str, Keyspace[Any]] = {
+            "trips": Keyspace(db, b"backlog-trips/", compress_frame, decode_frame),
+            "rejects": Keyspace(db, b"backlog-rejects/", msgspec.json.encode, Decoder(list[Reject]).decode),
+            "verdicts": Keyspace(db, b"backlog-verdicts/", msgspec.json.encode, Decoder(list[Verdict]).decode),
+        }
+        self._index = Keyspace(db, b"segment/", msgspec.json.encode, Decoder(Segment).decode)
         self._trips = Keyspace(db, b"trips/", compress_frame, decode_frame)
         self._readings = Keyspace(db, b"readings/", compress_frame, decode_frame)
         self._slots_read: Keyspace[list[int]] = Keyspace(db, b"slots-read/", orjson.dumps, orjson.loads)

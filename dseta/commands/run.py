@@ -27,6 +27,7 @@ def run(
     ] = None,
     train_from: Annotated[str | None, typer.Option(help="Until this date or time, only store events.")] = None,
     model: options.ModelKind = None,
+    agents: Annotated[str | None, typer.Option(help="A module whose `app` has your own agents and sinks.")] = None,
     config: options.Config = None,
 ) -> None:
     """Learn from a city's topics and publish models. Without brokers, take events and answer queries over HTTP."""
@@ -41,6 +42,7 @@ def run(
         timezone=timezone,
         brokers=brokers,
         city=city,
+        agents=agents,
         http={"host": host, "port": port},
         learning={"train_from": train_from, "model": model},
     )
@@ -55,6 +57,7 @@ def run(
     if cluster:
         cluster.ensure_topics("trips", "traffic", "rejected", "alerts", "models")
 
+    from dseta.agents import load_app
     from dseta.replay_store.store import Store
     from dseta.serving.http import run_until_signalled
     from dseta.streams.engine import Engine
@@ -65,6 +68,7 @@ def run(
     from dseta.streams.service.sinks import served_beyond
     from dseta.streams.watermark import set_aside
 
+    team = load_app(settings.agents) if settings.agents else None
     links = read_network(network) if network else recorded.served.network
     with ExitStack() as stack:
         opened = stack.enter_context(Store(store))
@@ -74,6 +78,8 @@ def run(
         engine = Engine(links, zone, opened, settings.learning, served_beyond(opened, cluster) if cluster else None)
         if first and engine.network is first.network:  # the store is new
             engine.adopt(first)
+        if team:
+            stack.enter_context(team.running(engine))
         if trips or traffic:
             engine.learn_history(
                 set_aside(read_events(engine.network, zone, trips, traffic, stream.traffic_lag_s, layout))

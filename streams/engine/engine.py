@@ -32,7 +32,7 @@ from dseta.model_core.training.context import TrainingContext
 from dseta.model_core.training.history import worth_keeping
 from dseta.model_core.training.rounds import Outcome
 from dseta.replay_store.keyspaces import Transaction, numbered
-from dseta.replay_store.queues import Outbox
+from dseta.replay_store.queues import Backlog, Outbox
 from dseta.replay_store.state import EngineState
 from dseta.replay_store.store import OutboxMessage, Store
 from dseta.streams.engine.hours import OpenHour
@@ -65,6 +65,7 @@ class Engine:
         self._hour = OpenHour(store, self.calendar)
         self._timeline = Timeline(store, self.network)
         self._outbox = Outbox(store)
+        self.backlogs: dict[str, Backlog] = {}  # of the streams that a team's agents read
         self._job: Job | None = None
         self._spans: Iterator[tuple[float, Events]] | None = None  # of the history that is being fed
         self._fed_until = -math.inf
@@ -102,6 +103,8 @@ class Engine:
             for reject in events.rejects:
                 self._outbox.add(transaction, reject)
                 self.stats.rejects[reject.field] += reject.place.get("count", 1)
+            if backlog := self.backlogs.get("rejects"):
+                backlog.add(transaction, events.rejects)
             if position is not None:
                 self._state.position = position
 
@@ -148,6 +151,8 @@ class Engine:
             if verdict := outcome.verdict:
                 self._outbox.add(transaction, verdict)
                 transaction.put(self.store.verdicts, verdict.version, verdict)
+                if backlog := self.backlogs.get("verdicts"):
+                    backlog.add(transaction, [verdict])
                 self.stats.rounds[verdict.stage, verdict.accepted] += 1
                 if not verdict.accepted:
                     serving = self._timeline.live.release.version
@@ -233,6 +238,10 @@ class Engine:
         self.delivered(messages := self.outbox())
         return list(messages.values())
 
+    def commit_backlogs(self) -> None:
+        for backlog in self.backlogs.values():
+            backlog.commit()
+
     def _step(self, transaction: Transaction, since: float, stop: float) -> Entries:
         """Make known what is due by `stop`."""
         trips, taken = self._intake.take(transaction, stop, self._traffic)
@@ -248,6 +257,8 @@ class Engine:
             self._state.traffic_at = max(self._state.traffic_at or 0, newest)
         if len(trips):
             trips = self._timeline.score(observed.trips, self._traffic)
+            if backlog := self.backlogs.get("trips"):
+                backlog.add(transaction, self._timeline.with_answers(trips))
             if self._timeline.live.release.version != UNTRAINED and self.stats.error.add(trips):
                 mean_s = self.stats.error.means()["mae_s"]
                 self._alert(

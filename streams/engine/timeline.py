@@ -12,7 +12,7 @@ from dseta.model_core.arrays.bundle import unpack
 from dseta.model_core.errors import InputError
 from dseta.model_core.events.calendar import DAY_S
 from dseta.model_core.events.messages import Stage, Verdict
-from dseta.model_core.events.records import Routes, as_planned
+from dseta.model_core.events.records import TRIPS, Routes, as_planned
 from dseta.model_core.releases.release import UNTRAINED, Release
 from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.route_shape import shape_of
@@ -123,6 +123,14 @@ class Timeline:
             answers[rows, 3] = link_sum_s
         answers[~within_hindsight(depart, trips["time"].to_numpy())] = np.nan
         return trips.with_columns(map(pl.Series, SCORES, answers.T, strict=True))
+
+    def with_answers(self, scored: pl.DataFrame) -> pl.DataFrame:
+        """The trips' own fields, and as `answer` what they were just scored with."""
+        versions = np.empty(len(scored), object)
+        for at, rows in spans([period.start for period in self._periods], scored["depart"].to_numpy()):
+            versions[rows] = self._periods[at].release.version
+        answer = pl.struct(*SCORES[:3], model_version=pl.Series(versions.tolist()))
+        return scored.select(*TRIPS, answer=pl.when(pl.col("eta_s").is_not_nan()).then(answer)).drop("time")
 
 
 SCORES = ("eta_s", "p10_s", "p90_s", "scored_link_sum_s")

@@ -16,15 +16,18 @@ from dseta.streams.messages.batches import MessageBatch, Receipt
 from dseta.streams.messages.decoding import Kind
 
 
+def faust_app() -> faust.App:
+    """For the running event loop."""
+    for library in ("faust", "mode"):
+        logging.getLogger(library).setLevel(logging.WARNING)
+    return faust.App("dseta", web_enabled=False, loop=asyncio.get_running_loop())
+
+
 class Agents:
     """One for trips and one for traffic. Make it inside the event loop."""
 
     def __init__(self, take: Callable[[MessageBatch], Awaitable[Receipt]]) -> None:
-        for library in ("faust", "mode"):
-            logging.getLogger(library).setLevel(logging.WARNING)
-        loop = asyncio.get_running_loop()
-        self._take = take
-        self._app = faust.App("dseta", web_enabled=False, loop=loop)
+        self._take, self._app = take, faust_app()
         self._channels: dict[Kind, Any] = {kind: self._app.channel(maxsize=1) for kind in ("trips", "traffic")}
         for kind, channel in self._channels.items():
             self._app.agent(channel, name=kind)(self._consume)

@@ -137,6 +137,8 @@ class Learner:
 
     async def _step(self) -> None:
         await self._thread.call(answer_commands, self.engine)
+        if self.engine.backlogs:
+            await self._thread.call(self.engine.commit_backlogs)
         if self.training and self.training.over:
             self.training.job.cancel()
             await self._thread.call(self.engine.finish, self.training.job, self.training.outcome)

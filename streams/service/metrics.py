@@ -38,6 +38,11 @@ class LearnerMetrics(Collector):
         yield GaugeMetricFamily("dseta_held_records", "Records held aside as a jump in time.", learner.watermark.held())
         training_s = learner.training.elapsed_s if learner.training else 0
         yield GaugeMetricFamily("dseta_training_seconds", "How long the present training has run.", training_s)
+        lag = GaugeMetricFamily("dseta_agent_lag_records", "Records not yet done.", labels=["stream", "agent"])
+        for stream, backlog in learner.engine.backlogs.items():
+            for agent, offset in dict(backlog.offsets).items():
+                lag.add_metric([stream, agent], backlog.end - offset)
+        yield lag
         yield from _engine_metrics(learner.engine.stats)
 
 

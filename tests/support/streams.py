@@ -44,7 +44,7 @@ class ScriptedEngine:
     """Keeps what it is given in lists, and hands out the jobs that a test puts in `jobs`."""
 
     def __init__(self):
-        self.now, self.position, self.stats = None, {}, Stats()
+        self.now, self.position, self.stats, self.backlogs = None, {}, Stats(), {}
         self.store = SimpleNamespace(path=Path(__file__).parent)  # a folder without commands
         self.trip_ids, self.readings, self.late = [], 0, 0
         self.messages, self.jobs, self.finished = [], [], []
