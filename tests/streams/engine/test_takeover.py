@@ -59,8 +59,9 @@ def test_a_restored_store_publishes_nothing_until_it_has_caught_up_and_then_at_o
 def test_where_the_topics_kept_little_the_served_model_and_its_profile_live_on(tmp_path, events, served):
     with open_engine(tmp_path, served=served, train_from=None) as (engine, _):
         engine.ingest(between(events, LOST - 7200, NIGHT))
-        engine.run_until(NIGHT)
+        engine.run_until(LOST)
         assert in_outbox(engine, Update)[0].version == served.version
+        engine.run_until(NIGHT)
         assert {verdict.stage for verdict in in_outbox(engine, Verdict) if verdict.time > LOST + 3600} == {"hourly"}
     with open_engine(tmp_path) as (engine, _):
         base = engine.snapshot().release.checkpoint
