@@ -19,7 +19,6 @@ from dseta.model_core.accuracy.metrics import mae_s, rmse_s
 from dseta.model_core.events.records import Events, Routes
 from dseta.model_core.models.dagrn import Dagrn, PublishedDagrn
 from dseta.model_core.settings import LearningSettings
-from dseta.model_core.traffic.inputs import Inputs
 from dseta.model_core.training import selection, thin_training
 from dseta.model_core.training.cross_fit import cross_fit, fit_profile
 from dseta.replay_store.store import Store
@@ -78,10 +77,6 @@ def history(network, zone, known, tested):
         yield context, snapshot.inputs(Routes.of(tested))
 
 
-def eta_s(model, context, inputs: Inputs):
-    return np.exp(model.answer(inputs, context.calendar)[:, 0])
-
-
 def curve():
     """Each size is spread over the days before the test, and nothing is learned from the test set."""
     network, zone, trips = real_city("san-francisco")
@@ -96,7 +91,9 @@ def curve():
                 tried = {kind: models[kind] for kind in selection.kinds_to_try("auto", size)}
                 chosen = selection.choose(tried, context.holdout(selection.HOLDOUT_TRIPS), context.calendar).model.kind
             found = {
-                kind: mae_s(tested["duration_s"].to_numpy(), eta_s(selection.revise(context, model), context, inputs))
+                kind: mae_s(
+                    tested["duration_s"].to_numpy(), selection.revise(context, model).eta_s(inputs, context.calendar)
+                )
                 for kind, model in models.items()
             }
         row = "".join(f"{found.get(kind, np.nan):11.1f}" for kind in (*KINDS, chosen))
@@ -143,11 +140,11 @@ def ablations(count=3):
             for name, (kind, stratify) in ({"link-time sum": (None, None)} | tried).items():
                 started, model = time.perf_counter(), selection.first_model(context, "link-sum")
                 if kind:
-                    model = kind(network, torch.Generator().manual_seed(first))
+                    model = kind(network, torch.Generator().manual_seed(first), ())
                     selection.revise(
                         context, thin_training.train(model, context, context.trips(context.segments), stratify)
                     )
-                found = errors(tested["duration_s"].to_numpy(), eta_s(model, context, inputs))
+                found = errors(tested["duration_s"].to_numpy(), model.eta_s(inputs, context.calendar))
                 rows.setdefault(name, []).append((*found, time.perf_counter() - started))
     show(f"porto: mean MAE, RMSE and seconds of training, of {count} samples", rows)
 

@@ -23,7 +23,7 @@ import shapely
 
 from benchmarks.environments import python_with
 from dseta.model_core.matching.matcher import Matcher
-from dseta.model_core.matching.route_formats import links_of
+from dseta.model_core.matching.route_formats import route_of
 from dseta.model_core.roads.network import LINKS, METRES_PER_DEGREE, Network
 from dseta.model_core.roads.osm import import_links
 from dseta.model_core.validation.links import network_of
@@ -161,9 +161,9 @@ def queries():
     links, points = (np.mean(list(map(len, items))) for items in (routes, shapes))
     print(f"{len(routes)} routes of {links:.0f} links and {points:.0f} points")
     for name, values in forms.items():
-        links_of({name: values[0]}, network)
+        route_of({name: values[0]}, network)
         found, seconds = timed(
-            lambda name, values: [links_of({name: value}, network)[0] for value in values], name, values
+            lambda name, values: [route_of({name: value}, network)[0] for value in values], name, values
         )
         exact = np.mean([links.tolist() == route for links, route in zip(found, routes, strict=True)])
         print(f"{name}: {1e6 * seconds / len(routes):.0f} µs a route, {exact:.1%} exactly right")

@@ -47,15 +47,15 @@ def stored_trips(links, snapshot):
 
 
 def ours(model):
-    return lambda lessons: fit(model, model, lessons, TIMED_TRIPS, 1)
+    return lambda batches: fit(model, model, batches, TIMED_TRIPS, 1)
 
 
 def padded_sums(values, weights, offsets):
     return (values.T * weights).unflatten(1, (len(offsets) - 1, -1)).sum(2).T
 
 
-def padded_bag_sums(table, rows, weights, offsets):
-    return padded_sums(torch.embedding(table, rows, sparse=True), weights, offsets)
+def looked_up(table, rows):
+    return torch.embedding(table.weight, rows, sparse=True)
 
 
 def padded(model):
@@ -64,11 +64,13 @@ def padded(model):
     dense = {table.weight: torch.zeros_like(table.weight) for table in model.modules() if isinstance(table, Embedding)}
 
     @patch("dseta.model_core.models.operators.has_kernel", lambda _: False)
-    @patch.multiple("dseta.model_core.models.base", run_sums=padded_sums, bag_sums=padded_bag_sums)
-    def train(lessons):
-        for lesson in lessons:
-            links, routes = pad(lesson.links, lesson.routes)
-            loss_of(model, replace(lesson, links=links, routes=routes), None, 0).backward()
+    @patch("dseta.model_core.models.base.run_sums", padded_sums)
+    @patch("dseta.model_core.models.layers.run_sums", padded_sums)
+    @patch.object(Embedding, "forward", looked_up)
+    def train(batches):
+        for batch in batches:
+            links, routes = pad(batch.links, batch.routes)
+            loss_of(model, replace(batch, links=links, routes=routes), None, 0).backward()
             for weight, gradient in dense.items():
                 weight.grad = gradient.zero_().add_(weight.grad)
             adam.step()

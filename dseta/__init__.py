@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from dseta.model_core.errors import DsetaError as DsetaError
     from dseta.model_core.errors import FormatError as FormatError
     from dseta.model_core.errors import InputError as InputError
-    from dseta.model_core.validation.queries import QueryError as QueryError
+    from dseta.model_core.errors import QueryError as QueryError
     from dseta.serving.answers import Answer as Answer
     from dseta.serving.answers import Refusal as Refusal
     from dseta.serving.kafka import BrokerError as BrokerError
@@ -20,8 +20,7 @@ if TYPE_CHECKING:
 else:
     # Imported on first use, since torch takes seconds.
     _EXPORTS = {
-        "dseta.model_core.errors": ["DsetaError", "FormatError", "InputError"],
-        "dseta.model_core.validation.queries": ["QueryError"],
+        "dseta.model_core.errors": ["DsetaError", "FormatError", "InputError", "QueryError"],
         "dseta.serving.answers": ["Answer", "Refusal"],
         "dseta.serving.kafka": ["BrokerError"],
         "dseta.serving.predictor": ["NotReadyError", "Predictor", "load"],

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from dseta.model_core.events.layout import STANDARD
+from dseta.model_core.events.layout import STANDARD, Kind
 from dseta.model_core.events.records import SLOT_S, Events
 from dseta.model_core.settings import LearningSettings
 from dseta.replay_store.store import Store
@@ -21,7 +21,7 @@ from dseta.simulator import DEMO, Scenario, simulate
 from dseta.streams.engine import Engine
 from dseta.streams.files.feeds import Feed, file_feeds
 from dseta.streams.files.readers import read_events, read_network
-from dseta.streams.messages.decoding import Decoder, Kind
+from dseta.streams.messages.decoding import Decoder
 from dseta.streams.service.http_source import HttpSource
 from dseta.streams.service.process import learn_from_http
 from dseta.streams.settings import StreamSettings

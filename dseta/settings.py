@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError, TomlConfigSettingsSource
 
 from dseta.logs import LogSettings, set_up_logging
 from dseta.model_core.errors import InputError
-from dseta.model_core.events.layout import LayoutSettings
+from dseta.model_core.events.layout import FeatureSettings, LayoutSettings
 from dseta.model_core.settings import LearningSettings
 from dseta.serving.kafka import Cluster
 from dseta.serving.settings import HttpSettings, KafkaSettings
@@ -37,8 +37,17 @@ class Settings(BaseSettings):
     http: HttpSettings = HttpSettings()
     stream: StreamSettings = StreamSettings()
     layout: LayoutSettings = LayoutSettings()
+    features: FeatureSettings = FeatureSettings()
     learning: LearningSettings = LearningSettings()
     log: LogSettings = LogSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _features_into_layout(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """The layout goes wherever trips are read, recordings included."""
+        if "features" in given and isinstance(layout := given.get("layout", {}), dict):
+            return given | {"layout": layout | {"features": given["features"]}}
+        return given
 
     @property
     def zone(self) -> ZoneInfo:

@@ -1,11 +1,18 @@
 """What can be set about learning. The defaults serve every city."""
 
 from datetime import date, datetime
-from typing import Final, Literal
+from typing import Final
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 AUTO: Final = "auto"
+# Each kind of model and its class, which is named since importing it takes torch. `auto` prefers the earlier ones.
+KINDS = {
+    "dagrn": "dseta.model_core.models.dagrn:Dagrn",
+    "dagrn-published": "dseta.model_core.models.dagrn:PublishedDagrn",
+    "wide-deep": "dseta.model_core.models.wide_deep:WideDeep",
+    "link-sum": "dseta.model_core.models.base:LinkSum",
+}
 
 
 class Section(BaseModel):
@@ -15,7 +22,7 @@ class Section(BaseModel):
 
 
 class LearningSettings(Section):
-    model: Literal["auto", "link-sum", "dagrn", "dagrn-published", "wide-deep"] = AUTO  # the kind to serve
+    model: str = AUTO  # the kind to serve: `auto`, `wide-deep`, `dagrn`, `dagrn-published` or `link-sum`
     train_from: datetime | None = None  # until then, only store; without an offset it is in the city's zone
     min_trips: int = Field(200, ge=50)  # stored trips that the first model waits for
     replay_days: int = Field(28, ge=1)  # how many days a night learns from
@@ -25,3 +32,10 @@ class LearningSettings(Section):
     probe_vehicle_types: tuple[str, ...] | None = None  # whose link times count as traffic; by default, all
     threads: int = Field(1, ge=1)  # for training
     trainer: tuple[str, ...] = ()  # a command that runs `dseta train`, for first and nightly training
+
+    @field_validator("model")
+    @classmethod
+    def _check_kind(cls, kind: str) -> str:
+        if kind not in (AUTO, *KINDS):
+            raise ValueError(f"give one of {', '.join((AUTO, *KINDS))}")
+        return kind

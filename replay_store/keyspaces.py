@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import polars as pl
 from rocksdict import Rdict, WriteBatch
 
+from dseta.model_core.traffic.inputs import with_present_inputs
+
 Names = Sequence[str] | pl.Series
 
 
@@ -80,4 +82,8 @@ def compress_frame(frame: pl.DataFrame) -> bytes:
 
 
 def decode_frame(data: bytes, columns: Sequence[str] | None = None) -> pl.DataFrame:
-    return pl.read_ipc(io.BytesIO(data), columns=None if columns is None else list(columns))
+    """Given `columns`, those of them that it has."""
+    if columns is None:
+        return with_present_inputs(pl.read_ipc(io.BytesIO(data)))
+    held = pl.read_ipc_schema(io.BytesIO(data))
+    return pl.read_ipc(io.BytesIO(data), columns=[name for name in columns if name in held])

@@ -20,7 +20,7 @@ from dseta.model_core.training.history import Segment
 from dseta.replay_store.keyspaces import Keyspace, Transaction, compress_frame, decode_frame, encode_frame, numbered
 from dseta.replay_store.state import EngineState, StoredPeriod
 
-FORMAT = 1
+FORMAT = 2  # the trips of 1 did not name their inputs
 MARKER, DATABASE = "FORMAT", "rocksdb"  # in the store's folder
 # Decoding a segment this small is all overhead, and a thin city has thousands, so they are kept decoded.
 SMALL_TRIPS = 64
@@ -105,7 +105,7 @@ class Store:
             raise DsetaError(f"{self.path}: could not {verb} the store: {error}") from error
 
     def engine_state(self) -> EngineState | None:
-        return msgspec.convert(self.state.get("engine"), EngineState | None)  # type: ignore[no-any-return]
+        return msgspec.convert(self.state.get("engine"), EngineState | None)
 
     def timeline(self) -> list[StoredPeriod]:
         """The last is live."""
@@ -123,7 +123,7 @@ class Store:
             if segment.trips > SMALL_TRIPS:
                 return decode_frame(data, columns)
             trips = self._small[name] = decode_frame(data)
-        return trips if columns is None else pl.DataFrame([trips.get_column(column) for column in columns])
+        return trips if columns is None else pl.DataFrame([trips.get_column(each) for each in columns if each in trips])
 
     def readings(self, segment: Segment) -> pl.DataFrame:
         found = self._readings.get(_name(segment))
@@ -176,8 +176,8 @@ def require_store(path: Path) -> None:
     """The format is kept beside the database, so that a store of another format is refused untouched."""
     if not (path / MARKER).is_file():
         raise FormatError(f"{path}: this is not a store, or not a whole one: it has no {MARKER} file")
-    if (found := (path / MARKER).read_text(errors="replace").strip()) != str(FORMAT):
-        raise FormatError(f"{path}: the store is in format {found}, and this version of dseta reads format {FORMAT}")
+    if (found := (path / MARKER).read_text(errors="replace").strip()) not in map(str, range(1, FORMAT + 1)):
+        raise FormatError(f"{path}: the store is in format {found}, and this version of dseta reads up to {FORMAT}")
 
 
 def _mark(path: Path) -> None:
@@ -199,6 +199,9 @@ def _lock(path: Path) -> BinaryIO:
     except BlockingIOError:
         marker.close()
         raise StoreInUseError(f"{path}: could not open the store: another process has it open") from None
+    if marker.read().strip() != str(FORMAT).encode():  # what is written from now on, an older version cannot read
+        os.pwrite(marker.fileno(), f"{FORMAT}\n".encode(), 0)
+        os.fsync(marker.fileno())
     return marker
 
 

@@ -9,8 +9,8 @@ import msgspec
 import orjson
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
+from dseta.model_core.events.fields import ROUTE_FORMS
 from dseta.model_core.validation.json_lists import count_items
-from dseta.model_core.validation.queries import FOREIGN_ROUTES
 from dseta.serving.answers import Answer, Readiness, Refusal
 from dseta.serving.http import Handlers, Response, error_response, json_response
 from dseta.serving.metrics import ModelMetrics
@@ -48,7 +48,8 @@ def eta_handlers(predictor: Predictor, registry: CollectorRegistry) -> Handlers:
         return 200, CONTENT_TYPE_LATEST, generate_latest(registry)
 
     async def document(_: bytes) -> Response:
-        return json_response(openapi_document(MAX_BATCH))
+        features = predictor.served().snapshot.release.model.features if predictor.ready else ()
+        return json_response(openapi_document(MAX_BATCH, features))
 
     return {
         ("POST", "/v1/eta"): _Etas(predictor).respond,
@@ -127,7 +128,7 @@ class _Etas:
 
 
 def _needs_matching(query: object) -> bool:
-    return isinstance(query, dict) and query.get("links") is None and any(name in query for name in FOREIGN_ROUTES)
+    return isinstance(query, dict) and query.get("links") is None and any(name in query for name in ROUTE_FORMS[1:])
 
 
 def _slices(queries: list[msgspec.Raw]) -> Iterator[list[msgspec.Raw]]:

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
+from dseta.model_core.events.fields import QUERY, Features
 from dseta.model_core.events.records import Reject
-from dseta.model_core.validation.queries import FOREIGN_ROUTES
-from dseta.model_core.validation.schemas import CONTEXT, ROUTE, TIME, Schema, topic_schema
+from dseta.model_core.validation.schemas import Schema, routed_schema, topic_schema
 from dseta.serving.answers import Answer, Readiness, Refusal
 
 _SCHEMAS = "#/components/schemas/{name}"
@@ -22,7 +22,7 @@ _REFUSALS = {
 }
 
 
-def openapi_document(max_batch: int, event_paths: Mapping[Any, str] | None = None) -> Schema:
+def openapi_document(max_batch: int, features: Features = (), event_paths: Mapping[Any, str] | None = None) -> Schema:
     """`event_paths` are those of a learner that takes events, by the topic that each stands for."""
     (answer, readiness, refusal, _), schemas = msgspec.json.schema_components(
         [Answer, Readiness, Refusal, Reject], ref_template=_SCHEMAS
@@ -55,18 +55,21 @@ def openapi_document(max_batch: int, event_paths: Mapping[Any, str] | None = Non
         "info": {"title": "dseta", "version": version("dseta")},
         "paths": {
             "/v1/eta": {"post": eta},
-            **{path: {"post": _events(topic, refusal)} for topic, path in (event_paths or {}).items()},
+            **{path: {"post": _events(topic, features, refusal)} for topic, path in (event_paths or {}).items()},
             **{path: {"get": {"responses": gets[path]}} for path in gets},
         },
         "components": {
-            "schemas": {"Query": _query_schema(), **schemas},
+            "schemas": {
+                "Query": routed_schema("A route, and what is known as it starts.", (*QUERY, *features)),
+                **schemas,
+            },
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
 
 
-def _events(topic: str, refusal: Schema) -> Schema:
-    record = {key: value for key, value in topic_schema(topic).items() if key != "$schema"}
+def _events(topic: str, features: Features, refusal: Schema) -> Schema:
+    record = {key: value for key, value in topic_schema(topic, features).items() if key != "$schema"}
     counts = {name: {"type": "integer"} for name in ("accepted", "rejected")}
     fields = {**counts, "rejects": {"type": "array", "items": {"$ref": _SCHEMAS.format(name="Reject")}}}
     receipt = {"type": "object", "required": list(fields), "properties": fields}
@@ -80,21 +83,6 @@ def _events(topic: str, refusal: Schema) -> Schema:
             "200": _json("What was accepted is on disk.", receipt),
             "403": _json("A browser sent it, and the server has no token.", refusal),
             "422": _json("Every record was rejected.", receipt),
-        },
-    }
-
-
-def _query_schema() -> Schema:
-    return {
-        "type": "object",
-        "anyOf": [{"required": [route]} for route in ("links", *FOREIGN_ROUTES)],
-        "properties": {
-            "links": ROUTE,
-            "osm_nodes": {"type": "array", "items": {"type": "integer"}, "minItems": 2},
-            "geojson": {"type": "object", "description": "A LineString, or a Feature that holds one."},
-            "polyline": {"type": "string", "description": "An encoded polyline, of precision 5 or 6."},
-            "depart": TIME,
-            **CONTEXT,
         },
     }
 

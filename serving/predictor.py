@@ -16,12 +16,12 @@ import pyarrow as pa
 
 from dseta.model_core.arrays import Floats
 from dseta.model_core.arrays.kernels import kernel
-from dseta.model_core.errors import DsetaError
+from dseta.model_core.errors import DsetaError, QueryError
 from dseta.model_core.events.messages import Update
 from dseta.model_core.events.records import SLOT_S
 from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.releases.throttle import UNTHROTTLED, Throttle
-from dseta.model_core.validation.queries import QueryError, parse_queries
+from dseta.model_core.validation.queries import parse_queries
 from dseta.serving.answers import Answer, ErrorDetail, Refusal
 from dseta.serving.validation import validate, validating
 
@@ -100,7 +100,7 @@ class Served:
         """[queries, 3], where the rows of the bad queries mean nothing."""
         now = self.now()
         snapshot = self._at(now)
-        routes, errors = parse_queries(queries, snapshot.network, snapshot.zone, now)
+        routes, errors = parse_queries(queries, snapshot.network, snapshot.zone, now, snapshot.release.model.features)
         if len(routes) and not errors:
             times = snapshot.predict(routes)
         else:

@@ -9,7 +9,8 @@ import numpy as np
 from polars.exceptions import PanicException
 
 from dseta.model_core.errors import FormatError
-from dseta.model_core.events.records import LABELS, NUMBERS, Routes
+from dseta.model_core.events.fields import LABELS, NUMBERS
+from dseta.model_core.events.records import Routes
 from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.traffic.profile import Profile
 

@@ -21,8 +21,7 @@ from dseta.model_core.arrays.bundle import pack, unpack
 from dseta.model_core.errors import DsetaError, InputError
 from dseta.model_core.events.calendar import Calendar
 from dseta.model_core.models.base import Model
-from dseta.model_core.models.weights import new_model, weights_of, with_weights
-from dseta.model_core.models.wide_deep import WideDeep
+from dseta.model_core.models.weights import header_of, model_of, weights_of
 from dseta.model_core.releases.snapshot import decode_network
 from dseta.model_core.settings import LearningSettings
 from dseta.model_core.training import selection, stages
@@ -41,8 +40,8 @@ class Order(msgspec.Struct):
     replay_days: int
 
 
-def delegate(store: Store, context: TrainingContext, last_night: Model | None) -> Model:
-    """A first wide-deep model or tonight's, from the command in the settings."""
+def delegate(store: Store, context: TrainingContext, start: str | Model) -> Model:
+    """A first model of a kind, or tonight's from last night's, by the command in the settings."""
     jobs = store.path / "training"
     shutil.rmtree(jobs, ignore_errors=True)  # what a learner that was killed left behind
     jobs.mkdir()
@@ -52,12 +51,11 @@ def delegate(store: Store, context: TrainingContext, last_night: Model | None) -
         store.clone(folder / "store")
         days = context.settings.replay_days
         order = Order(context.time, calendar.zone.key, calendar.holidays.tolist(), list(context.segments), days)
-        weights = weights_of(last_night) if last_night else {}
-        (folder / "order").write_bytes(pack({"order": msgspec.to_builtins(order)}, {"weights": weights}))
+        header, weights = ({"kind": start}, {}) if isinstance(start, str) else (header_of(start), weights_of(start))
+        (folder / "order").write_bytes(pack({"order": msgspec.to_builtins(order), **header}, {"weights": weights}))
         _wait_for([*context.settings.trainer, f"--job={folder}"], folder / "pulse", context)
-        return with_weights(
-            new_model(WideDeep.kind, context.network), unpack((folder / "model").read_bytes())[1]["weights"]
-        )
+        header, groups = unpack((folder / "model").read_bytes())
+        return model_of(header, groups["weights"], context.network)
 
 
 def _wait_for(command: list[str], pulse: Path, context: TrainingContext) -> None:
@@ -96,11 +94,11 @@ def train(folder: Path, device: str) -> None:
         context = TrainingContext(network, calendar, store, order.segments, order.time, settings)
         context = replace(context, tick=(folder / "pulse").touch, device=device)
         if weights := groups["weights"]:
-            model = stages.nightly(context, with_weights(new_model(WideDeep.kind, network), weights))
+            model = stages.nightly(context, model_of(header, weights, network))
         else:
-            model = selection.first_model(context, WideDeep.kind)
+            model = selection.first_model(context, header["kind"])
     if rank == 0:
-        (folder / "model").write_bytes(pack({}, {"weights": weights_of(model)}))
+        (folder / "model").write_bytes(pack(header_of(model), {"weights": weights_of(model)}))
     if distributed.is_initialized():
         distributed.destroy_process_group()
 

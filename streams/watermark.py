@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from dseta.model_core.arrays import Flags, Floats
-from dseta.model_core.events.records import Events, Reject
+from dseta.model_core.events.records import Events, Reject, stacked
 from dseta.streams.settings import StreamSettings
 
 MAX_STEP_S = 3600  # one record may move the watermark this far
@@ -59,7 +59,7 @@ class Watermark:
         Returns the rows to store, and the rows to reject. Any others are held aside.
         """
         partition = self._partitions[name]
-        rows = pl.concat([part for part in (partition.held, rows) if part is not None])
+        rows = stacked(part for part in (partition.held, rows) if part is not None)
         times = rows["time"].to_numpy()
         paused = all(map(self._idle, self._partitions.values()))
         before = partition.time, set(partition.unconfirmed)

@@ -9,7 +9,7 @@ from rich.progress import Progress
 
 from dseta.evaluation.departures import Departures
 from dseta.model_core.arrays import Floats
-from dseta.model_core.models.base import LinkSum, Model
+from dseta.model_core.models.base import Model
 from dseta.model_core.models.weights import clone
 from dseta.model_core.training import rounds, selection, stages
 from dseta.model_core.training.context import TrainingContext
@@ -32,7 +32,7 @@ class Ablation:
     progress: Progress
 
     def variants(self) -> dict[str, Floats]:
-        if isinstance(self.first, LinkSum):
+        if not self.first.spec.scheme:
             return {}
         schemes: dict[str, tuple[Round | None, Round | None]] = {
             "No hourly updates": (None, self._usual_night),
@@ -48,7 +48,7 @@ class Ablation:
         def unreliable(share: float, context: TrainingContext, last: Model) -> Model | None:
             return None if context.random().spawn(1)[0].random() < share else _hour(context, last)
 
-        shares = () if isinstance(self.first, LinkSum) else FAILURE_SHARES
+        shares = FAILURE_SHARES if self.first.spec.scheme else ()
         tracked = self.progress.track(shares, description="Failing updates")
         return {share: self._live(partial(unreliable, share), self._usual_night) for share in tracked}
 

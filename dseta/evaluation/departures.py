@@ -43,7 +43,7 @@ class Departures:
         """What `model` would have said to those that left from `start` until `stop`."""
         rows = np.arange(*np.searchsorted(self._routes.depart, [start, stop]))
         inputs = self.inputs if len(rows) == len(self.inputs) else self.inputs.take(rows)
-        return np.exp(model.answer(inputs, calendar)[:, 0]) if len(rows) else np.empty(0)
+        return model.eta_s(inputs, calendar) if len(rows) else np.empty(0)
 
 
 def link_sums(network: Network, inputs: Inputs) -> dict[str, Floats]:

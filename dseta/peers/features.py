@@ -9,7 +9,7 @@ from dseta.model_core.events.calendar import DAY_S, DAY_SLOTS, HOLIDAY, HOUR_S, 
 from dseta.model_core.events.records import Routes
 from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.places import cells
-from dseta.model_core.roads.route_shape import CROW_M, LENGTH_M, REACH_M, TURNS, shape_of
+from dseta.model_core.roads.route_shape import TURNS, Measure, shape_of
 
 CHUNK_TRIPS = 50_000
 PLACE_M = 250
@@ -57,7 +57,7 @@ def _of_routes(trips: pl.DataFrame, network: Network) -> pl.DataFrame:
     routes = Routes.of(trips)
     links, first, last = routes.links, routes.offsets[:-1], routes.offsets[1:] - 1
     shape, link_sum_s = shape_of(routes, network), trips["link_sum_s"].to_numpy()
-    metres, length_m = shape.share * network.length_m[links], shape.measures[:, LENGTH_M] + 1
+    metres, length_m = shape.share * network.length_m[links], shape.measures[:, Measure.LENGTH_M] + 1
     limit_kmh = network.free_speed_kmh[links]
 
     def along(values: Array) -> Floats:
@@ -77,9 +77,9 @@ def _of_routes(trips: pl.DataFrame, network: Network) -> pl.DataFrame:
             "lanes": along(np.nan_to_num(network.links["lanes"].to_numpy()[links], nan=1)),
             "links": last - first + 1,
             "speed": length_m / link_sum_s,
-            "directness": shape.measures[:, CROW_M] / length_m,
-            "doubling_back": 1 - shape.measures[:, CROW_M] / (shape.measures[:, REACH_M] + 1),
-            "crow_speed": shape.measures[:, CROW_M] / link_sum_s,
+            "directness": shape.measures[:, Measure.CROW_M] / length_m,
+            "doubling_back": 1 - shape.measures[:, Measure.CROW_M] / (shape.measures[:, Measure.REACH_M] + 1),
+            "crow_speed": shape.measures[:, Measure.CROW_M] / link_sum_s,
             "turning": shape.measures[:, 1:TURNS].sum(axis=1) / length_m,
             "congestion": link_sum_s / (length_m * along(3.6 / limit_kmh) + 1),
             "fast_share": along(limit_kmh > 60),

@@ -11,7 +11,7 @@ from dseta.model_core.arrays import Floats
 from dseta.model_core.events.messages import Alert, Verdict
 from dseta.model_core.events.records import Routes
 from dseta.model_core.roads.network import Network
-from dseta.model_core.roads.route_shape import LENGTH_M, shape_of
+from dseta.model_core.roads.route_shape import Measure, shape_of
 
 CHUNK_TRIPS = 50_000
 
@@ -48,4 +48,4 @@ class Result:
     @cached_property
     def length_m(self) -> Floats:
         shapes = (shape_of(Routes.of(part), self.network) for part in self.trips.iter_slices(CHUNK_TRIPS))
-        return np.concatenate([np.empty(0), *(shape.measures[:, LENGTH_M] for shape in shapes)])
+        return np.concatenate([np.empty(0), *(shape.measures[:, Measure.LENGTH_M] for shape in shapes)])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from dseta.model_core.arrays import Floats
+from dseta.model_core.arrays import Flags, Floats
 
 BLOCK_S = 6 * 3600  # longer than a rush hour, a shower or most incidents
 
@@ -46,8 +46,12 @@ def within_2min_pct(actual: Floats, eta: Floats) -> float:
     return 100 * float(np.mean(absolute_errors_s(actual, eta) < 120))
 
 
+def within_interval(actual: Floats, p10: Floats, p90: Floats) -> Flags:
+    return (p10 <= actual) & (actual <= p90)
+
+
 def coverage_pct(actual: Floats, p10: Floats, p90: Floats) -> float:
-    return 100 * float(np.mean((p10 <= actual) & (actual <= p90)))
+    return 100 * float(np.mean(within_interval(actual, p10, p90)))
 
 
 def pinball_s(actual: Floats, p10: Floats, p90: Floats) -> float:

@@ -1,5 +1,6 @@
 """Array types, and ragged columns: flat values with offsets."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -35,11 +36,22 @@ def nest(name: str, values: Array, offsets: Ints) -> pl.Series:
     return pl.Series(name, pa.LargeListArray.from_arrays(offsets, values))
 
 
+def nest_or_null(values: Array, offsets: Ints) -> pl.Series:
+    """A list column in which an empty list is null."""
+    return pl.Series(pa.LargeListArray.from_arrays(offsets, values, mask=pa.array(offsets[1:] == offsets[:-1])))
+
+
 def text_buffers(texts: pa.Array) -> tuple[Array, Ints]:
     """The bytes of a column of text, and each row's offset into them."""
     texts = texts.cast(pa.large_string())
     _, offsets, data = texts.buffers()
     return np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
+
+
+def by_name(values: Array, names: Sequence[str], wanted: Sequence[str], blank: float = 0) -> Array:
+    """The `wanted` columns of a matrix whose columns have `names`. One that it lacks is `blank`."""
+    padded = np.column_stack([values, np.full(len(values), blank, values.dtype)])
+    return padded.take([names.index(name) if name in names else -1 for name in wanted], axis=1)
 
 
 def take_rows(offsets: Ints, rows: Ints) -> tuple[Ints, Ints]:

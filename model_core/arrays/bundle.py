@@ -11,7 +11,7 @@ import safetensors.numpy
 from dseta.model_core.arrays import Array
 from dseta.model_core.errors import FormatError
 
-FORMAT = 1
+FORMAT = 2  # 1 named no inputs
 
 Groups = Mapping[str, Mapping[str, Array]]
 
@@ -31,8 +31,8 @@ def unpack(payload: bytes) -> tuple[dict[str, Any], Groups]:
         found = header["format"]
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise FormatError(f"not a dseta model, or a damaged one ({error})") from None
-    if found != FORMAT:
-        raise FormatError(f"the model is in format {found}, and this version of dseta reads format {FORMAT}")
+    if found not in range(1, FORMAT + 1):
+        raise FormatError(f"the model is in format {found}, and this version of dseta reads up to {FORMAT}")
     groups: dict[str, dict[str, Array]] = defaultdict(dict)
     for path, array in arrays.items():
         group, _, name = path.partition("/")

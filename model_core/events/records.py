@@ -3,40 +3,24 @@
 import math
 import zlib
 from bisect import bisect_right
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Self
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 import numpy as np
 import polars as pl
 
-from dseta.model_core.arrays import Array, Floats, Ints, flatten, offsets_of, text_buffers
+from dseta.model_core.arrays import Array, Floats, Ints, by_name, flatten, offsets_of, text_buffers
 from dseta.model_core.arrays.kernels import kernel, take_runs
+from dseta.model_core.events.fields import QUERY, TRIP, Features, context, features_among
 
 SLOT_S = 300
-LABELS = ("driver_id", "vehicle_type", "weather")
-NUMBERS = ("rain_mm", "visibility_km", "start_offset_m", "end_offset_m")
 
-QUERIES = pl.Schema(
-    {
-        "depart": pl.Float64(),
-        "links": pl.List(pl.Int32()),
-        **dict.fromkeys(LABELS, pl.String()),
-        **dict.fromkeys(NUMBERS, pl.Float32()),
-    }
-)
+_DTYPES = {"id": pl.String(), "label": pl.String(), "number": pl.Float32(), "numbers": pl.List(pl.Float32())}
+_DTYPES |= {"links": pl.List(pl.Int32())}
+QUERIES = pl.Schema({"depart": pl.Float64()} | {f.name: _DTYPES[f.kind] for f in QUERY if f.kind in _DTYPES})
 # `time` is when a record became known: its `received_at`, but no sooner than a trip's arrival or a slot's end.
-TRIPS = pl.Schema(
-    {
-        "trip_id": pl.String(),
-        "time": pl.Float64(),
-        **QUERIES,
-        "duration_s": pl.Float32(),
-        "link_times_s": pl.List(pl.Float32()),
-        "planned_links": pl.List(pl.Int32()),
-        "baseline_eta_s": pl.Float32(),
-    }
-)
+TRIPS = pl.Schema({"time": pl.Float64(), **QUERIES} | {f.name: _DTYPES[f.kind] for f in TRIP if f.kind in _DTYPES})
 READINGS = pl.Schema(
     {
         "time": pl.Float64(),
@@ -77,6 +61,13 @@ class Events:
             frames = frames[0][trips:], frames[1][readings:]
 
 
+def stacked(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """Rows from before a field was added have none of it."""
+    parts = list(frames)
+    alike = all(part.columns == parts[0].columns for part in parts[1:])  # which is much quicker
+    return pl.concat(parts, how="vertical" if alike else "diagonal", rechunk=True)
+
+
 def label_key(name: str, value: str | None) -> int:
     """A number for one driver, vehicle type or kind of weather, the same in every process; 0 for none."""
     return 0 if value is None else zlib.crc32(f"{name}={value}".encode())
@@ -112,15 +103,37 @@ class Routes:
     links: Ints  # int32
     offsets: Ints  # int64
     depart: Floats  # float64
-    labels: Ints  # [routes, LABELS] int64, from `label_key`
-    numbers: Floats  # [routes, NUMBERS] float32, NaN for none
+    labels: Ints  # [routes, labels] int64, from `label_key`
+    numbers: Floats  # [routes, numbers] float32, NaN for none
+    features: Features = ()  # whose columns follow those of `LABELS` and `NUMBERS`
 
     @classmethod
     def of(cls, frame: pl.DataFrame) -> Self:
         """The routes of a frame with the columns of `QUERIES`."""
-        labels = np.stack([label_keys(name, frame[name]) for name in LABELS], axis=1)
-        numbers = np.stack([frame[name].to_numpy() for name in NUMBERS], axis=1)
-        return cls(*flatten(frame["links"]), frame["depart"].to_numpy(writable=True), labels, numbers)
+        features = features_among(frame.columns)
+        labels = np.stack([label_keys(f.name, frame[f.name]) for f in context("label", features)], axis=1)
+        numbers = np.stack([frame[f.name].to_numpy() for f in context("number", features)], axis=1)
+        return cls(*flatten(frame["links"]), frame["depart"].to_numpy(writable=True), labels, numbers, features)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Routes]) -> Self:
+        links, depart, labels, numbers = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("links", "depart", "labels", "numbers")
+        )
+        offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
+        return cls(links, offsets, depart, labels, numbers, parts[0].features)
+
+    def having(self, features: Features) -> Routes:
+        """With the columns of these features, which are blank where it lacks one."""
+        if features == self.features:
+            return self
+
+        def columns(kind: Literal["label", "number"], values: Array, blank: float) -> Array:
+            held, wanted = ([field.name for field in context(kind, each)] for each in (self.features, features))
+            return by_name(values, held, wanted, blank)
+
+        labels, numbers = columns("label", self.labels, 0), columns("number", self.numbers, np.nan)
+        return replace(self, labels=labels, numbers=numbers, features=features)
 
     def __len__(self) -> int:
         return len(self.depart)
@@ -130,7 +143,7 @@ class Routes:
         first, stop, _ = rows.indices(len(self))
         offsets = self.offsets[first : stop + 1]
         links = self.links[offsets[0] : offsets[-1]]
-        return Routes(links, offsets - offsets[0], self.depart[rows], self.labels[rows], self.numbers[rows])
+        return self._rows(rows, links, offsets - offsets[0])
 
     def runs(self, links: int) -> list[slice]:
         """Rows in order, with about this many links in each run. No routes make one empty run."""
@@ -140,8 +153,10 @@ class Routes:
 
     def take(self, rows: Ints) -> Routes:
         offsets = offsets_of(self.offsets[rows + 1] - self.offsets[rows])
-        links = take_runs(self.links, self.offsets, rows, 1)
-        return Routes(links, offsets, self.depart[rows], self.labels[rows], self.numbers[rows])
+        return self._rows(rows, take_runs(self.links, self.offsets, rows, 1), offsets)
+
+    def _rows(self, rows: slice | Ints, links: Ints, offsets: Ints) -> Routes:
+        return Routes(links, offsets, self.depart[rows], self.labels[rows], self.numbers[rows], self.features)
 
 
 def as_planned(trips: pl.DataFrame) -> pl.DataFrame:

@@ -10,15 +10,13 @@ import polars as pl
 
 from dseta.model_core.arrays import Flags, Floats, Ints, nest, offsets_of
 from dseta.model_core.arrays.kernels import kernel
+from dseta.model_core.events.fields import MAX_ROUTE_LINKS, MAX_SPEED_KMH, RECORD_CHARS
 from dseta.model_core.events.records import Reject
 from dseta.model_core.matching.roads import RADIUS_M, Roads, roads_of
 from dseta.model_core.matching.search import Workspace, workspace
 from dseta.model_core.matching.timing import time_route
 from dseta.model_core.matching.viterbi import SPACING, Break, follow
 from dseta.model_core.roads.network import Network
-from dseta.model_core.validation.numbers import MAX_SPEED_KMH
-from dseta.model_core.validation.raw import RECORD_CHARS
-from dseta.model_core.validation.routes import MAX_ROUTE_LINKS
 
 GPS_NOISE_M = 15.0
 SHORTEST_TRIP_M = 100.0

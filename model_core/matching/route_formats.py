@@ -8,10 +8,9 @@ import numpy as np
 
 from dseta.model_core.arrays import Array, Floats, Ints, flatten
 from dseta.model_core.arrays.kernels import kernel
-from dseta.model_core.errors import InputError
+from dseta.model_core.errors import InputError, QueryError
 from dseta.model_core.matching.matcher import Matcher
 from dseta.model_core.roads.network import Network
-from dseta.model_core.validation.queries import QueryError
 
 MAX_POINTS = 100_000
 SHAPE_NOISE_M = 3.0  # two maps draw the same road a little apart
@@ -25,13 +24,15 @@ TOO_MANY = f"must hold at most {MAX_POINTS} points"
 Route = tuple[Ints, float, float]
 
 
-def links_of(query: Mapping[str, Any], network: Network) -> Route:
-    """The route's rows in the network, and its offsets into the first and the last of them."""
-    if query.get("osm_nodes") is not None:
-        return _node_index(network).route(query["osm_nodes"])
-    if query.get("geojson") is not None:
-        return _match("geojson", [_coordinates(query["geojson"])], network)
-    lon_lat = _decode(query["polyline"])
+def route_of(record: Mapping[str, Any], network: Network) -> Route | None:
+    """The route's rows in the network, and its offsets into the first and the last of them. None if it has none."""
+    if record.get("osm_nodes") is not None:
+        return _node_index(network).route(record["osm_nodes"])
+    if record.get("geojson") is not None:
+        return _match("geojson", [_coordinates(record["geojson"])], network)
+    if record.get("polyline") is None:
+        return None
+    lon_lat = _decode(record["polyline"])
     return _match("polyline", [lon_lat / 1e5, lon_lat / 1e6], network)  # OSRM's precision, and Valhalla's
 
 

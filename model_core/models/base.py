@@ -2,15 +2,19 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dseta.model_core.arrays import Floats
+from dseta.model_core.accuracy.calibration import Calibration
+from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.events.calendar import Calendar
+from dseta.model_core.events.fields import Features
 from dseta.model_core.models.batch import LinkBatch, RouteBatch, batches_of
+from dseta.model_core.models.layers import Vocabulary
 from dseta.model_core.models.operators import bag_sums, run_sums
 from dseta.model_core.roads.network import Network
 from dseta.model_core.traffic.inputs import Inputs
@@ -20,16 +24,30 @@ _REACH = torch.tensor([0.2, 0.5, 0.5])  # how far one unit of a last layer moves
 LINKS_AT_ONCE = 8192  # so that a layer's output stays in the processor's cache
 
 
+@dataclass(frozen=True)
+class TrainingSpec:
+    """How a kind of model is trained from nothing."""
+
+    # "replay": a few passes over the stored days. "epochs": DAGRN's scheme, on the latest trips, until a plateau.
+    scheme: Literal["replay", "epochs"] | None = "replay"
+    auto_below_trips: float = 0  # `model = "auto"` tries it while fewer are stored
+    distributed: bool = False  # `dseta train` can train it, on other devices too
+    learning_rate: float = 2e-3  # this and the rest are for "epochs"
+    patience: int = 0  # epochs without progress that are not yet a plateau
+    most_epochs: int = 12
+
+
 class Model(nn.Module, ABC):
     """`encode` sees each link alone, so a worker runs it once a slot for the whole city; a request runs `combine`."""
 
     kind: ClassVar[str]
+    spec: ClassVar = TrainingSpec()
     links_to_combine: ClassVar[int] = 1 << 20  # at once, which bounds the memory that a large batch takes
     deep: nn.Module  # the part that hourly updates move
 
-    def __init__(self, network: Network, random: torch.Generator) -> None:
+    def __init__(self, network: Network, random: torch.Generator, features: Features) -> None:
         super().__init__()
-        self.network, self.random = network, random
+        self.network, self.random, self.features = network, random, features
 
     @abstractmethod
     def encode(self, links: LinkBatch) -> Tensor:
@@ -44,9 +62,19 @@ class Model(nn.Module, ABC):
 
     def answer(self, inputs: Inputs, calendar: Calendar) -> Floats:
         """[routes, 3]: what `combine` gives, encoding only these routes' links."""
-        pieces = inputs.pieces(LINKS_AT_ONCE)
+        batches = (batches_of(self.network, calendar, piece, self.features) for piece in inputs.pieces(LINKS_AT_ONCE))
         with torch.inference_mode():
-            return np.concatenate([self(*batches_of(self.network, calendar, piece)).numpy() for piece in pieces])
+            return np.concatenate([self(*batch).numpy() for batch in batches])
+
+    def eta_s(self, inputs: Inputs, calendar: Calendar) -> Floats:
+        return Calibration().seconds(self.answer(inputs, calendar))[:, 0]
+
+    def admit(self, labels: Ints) -> Self:
+        """Make room for these labels' keys."""
+        for module in self.modules():
+            if isinstance(module, Vocabulary):
+                module.admit(labels)
+        return self
 
     def forward(self, links: LinkBatch, routes: RouteBatch) -> Tensor:
         return self.combine(self.encode(links), None, routes)
@@ -56,10 +84,8 @@ class LinkSum(Model):
     """No correction: what serves until there are trips to learn from."""
 
     kind = "link-sum"
-
-    def __init__(self, network: Network, random: torch.Generator) -> None:
-        super().__init__(network, random)
-        self.deep = nn.Identity()
+    spec = TrainingSpec(scheme=None, auto_below_trips=math.inf)
+    deep = nn.Identity()
 
     def encode(self, links: LinkBatch) -> Tensor:
         return links.seconds[:, None]
@@ -70,9 +96,7 @@ class LinkSum(Model):
 
 def corrected(log_s: Tensor, correction: Tensor) -> Tensor:
     """A model's output, from a first guess at each route's logarithm, [routes, 1], and a correction, [routes, 3]."""
-    return torch.addcmul(
-        torch.constant_pad_nd(log_s, (0, 2), math.log(USUAL_SPREAD)), correction, _REACH.to(log_s.device)
-    )
+    return torch.addcmul(nn.functional.pad(log_s, (0, 2), value=math.log(USUAL_SPREAD)), correction, _REACH.to(log_s))
 
 
 def sum_along(table: Tensor, rows: Tensor | None, routes: RouteBatch) -> Tensor:

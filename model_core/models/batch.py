@@ -1,9 +1,11 @@
 """Routes and their inputs as the tensors that every model reads."""
 
+from collections import namedtuple
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import lru_cache
 from typing import Self
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,45 +13,49 @@ from torch import Tensor
 from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.arrays.kernels import fetch_ahead, kernel
 from dseta.model_core.events.calendar import Calendar
+from dseta.model_core.events.fields import Features, context
 from dseta.model_core.events.records import Routes
+from dseta.model_core.roads.line_graph import Turn
 from dseta.model_core.roads.network import Network
-from dseta.model_core.roads.places import ATTRIBUTES, CELLS, places
-from dseta.model_core.roads.route_shape import (
-    BENDING,
-    CROW_M,
-    EARLY_U_TURNS,
-    FIRST_SHARE,
-    GAPS,
-    JUNCTIONS,
-    LAST_SHARE,
-    LATE_U_TURNS,
-    LENGTH_M,
-    REACH_M,
-    REVISITS,
-    TURNS,
-    U_TURN_M,
-    Shape,
-    shape_of,
-)
+from dseta.model_core.roads.places import CELLS, Attributes, places
+from dseta.model_core.roads.route_shape import Measure, Shape, shape_of
 from dseta.model_core.traffic.inputs import STEP, Inputs, Link, Route, link_seconds
-from dseta.model_core.traffic.week import CLOCK, LINK_CLOCK
-
-LINK_FEATURES = len(Link) + ATTRIBUTES + LINK_CLOCK
-_CLOCK_AT, _TURNS_AT, _ENDS_AT, _DESCRIBED_AT, ROUTE_FEATURES = accumulate(
-    (len(Route) - 1, CLOCK.shape[1], TURNS, 2 * ATTRIBUTES, 16)
-)
-# Where those hold the time and the weather.
-CLOCK_COLUMNS = range(_CLOCK_AT, _TURNS_AT)
-WEATHER_COLUMNS = range(ROUTE_FEATURES - 2, ROUTE_FEATURES)
+from dseta.model_core.traffic.week import CLOCK, TIME_OF_DAY, WHICH_DAY
 
 END_CELLS = 4 * CELLS
+Described = namedtuple(
+    "Described",
+    "length density directness reach bending junctions revisits gaps first_unused last_unused u_turning early_u_turn "
+    "late_u_turn links",
+)
 
-_GIVEN = len(Link)
-# These bring each input to about unit size.
-_LINK_CENTRE = np.array([-2, 4, 0, 0, 0, 0, 0, 0, 0], np.float32)
-_LINK_SCALE = np.array([2, 0.7, 5, 5, 1, 8, 8, 10, 1], np.float32)
-_ROUTE_SCALE = np.array([15, 10, 10, 15, 15, 10, 12, 1], np.float32)
+LINK_FEATURES = [*Link.names(), *Attributes._fields, *TIME_OF_DAY]
+_READ = np.flatnonzero(Route.each("scale"))
+_OF_EVERY_ROUTE = [
+    *(Route.names()[column] for column in _READ),
+    *TIME_OF_DAY,
+    *WHICH_DAY,
+    *(f"turns/{turn.name.lower()}" for turn in Turn),
+    *(f"{name}/{end}" for end in ("origin", "destination") for name in Attributes._fields),
+    *Described._fields,
+]
+_LINK_WIDTH, _ROUTE_WIDTH, _TIMES = len(LINK_FEATURES), len(_OF_EVERY_ROUTE), len(TIME_OF_DAY)
+_GIVEN, _ATTRIBUTES = len(Link), len(Attributes._fields)
+_LINK_CENTRE, _LINK_SCALE = Link.each("centre"), Link.each("scale")
+_ROUTE_CENTRE, _ROUTE_SCALE = Route.each("centre"), Route.each("scale")
 _TURN_CENTRE = np.array([3, 1, 1, 0], np.float32)
+
+
+def route_features(features: Features) -> list[str]:
+    """The columns of `RouteBatch.features`."""
+    return [*_OF_EVERY_ROUTE, *(field.name for field in context("number", features) if field.transform)]
+
+
+@lru_cache(maxsize=8)
+def _transforms(features: Features) -> Floats:
+    """For each number that a model reads: its column, and the parts of its `Transform`."""
+    numbers = enumerate(context("number", features))
+    return np.array([(at, *msgspec.structs.astuple(f.transform)) for at, f in numbers if f.transform], np.float64)
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,7 @@ class LinkBatch:
 
 @dataclass(frozen=True)
 class RouteBatch:
-    labels: Ints  # [routes, LABELS]
+    labels: Ints  # [routes, labels]
     offsets: Tensor  # [routes + 1]
     share: Tensor  # [links of all routes]
     moves: Tensor  # [links of all routes] the line graph's move out of each, or -1
@@ -76,30 +82,23 @@ class RouteBatch:
     cells: Tensor  # [routes, 4] the block and the area of the origin, then of the destination; each below `END_CELLS`
     overhead_s: Tensor  # [routes, 1]
     habit: Tensor  # [routes, 1] the driver's usual slowdown
-    features: Tensor  # [routes, ROUTE_FEATURES]
+    features: Tensor  # [routes, route_features]
 
     @classmethod
     def of(cls, network: Network, routes: Routes, shape: Shape, inputs: Floats, week_slots: Ints) -> Self:
         where = places(network)
         ends, cells = _ends(routes.links, routes.offsets, where.block, where.area)
-        features = _route_features(
-            routes.offsets, ends, routes.numbers, shape.measures, inputs, week_slots, where.attributes, CLOCK
-        )
-        arrays = (
-            routes.offsets,
-            shape.share,
-            shape.moves,
-            shape.stretches,
-            cells,
-            inputs[:, :1],
-            inputs[:, 1:2],
-            features,
-        )
+        given = routes.offsets, ends, routes.numbers, shape.measures, inputs, week_slots
+        features = _route_features(*given, where.attributes, CLOCK, _transforms(routes.features))
+        overhead_s, habit = inputs[:, Route.OVERHEAD_S, None], inputs[:, Route.DRIVER_HABIT, None]
+        arrays = routes.offsets, shape.share, shape.moves, shape.stretches, cells, overhead_s, habit, features
         return cls(routes.labels, *map(torch.from_numpy, arrays))
 
 
-def batches_of(network: Network, calendar: Calendar, inputs: Inputs) -> tuple[LinkBatch, RouteBatch]:
-    routes, week_slots = inputs.routes, calendar.week_slots(inputs.routes.depart)
+def batches_of(
+    network: Network, calendar: Calendar, inputs: Inputs, features: Features
+) -> tuple[LinkBatch, RouteBatch]:
+    routes, week_slots = inputs.routes.having(features), calendar.week_slots(inputs.routes.depart)
     return (
         LinkBatch.of(network, routes.links, inputs.of_links, np.repeat(week_slots, np.diff(routes.offsets))),
         RouteBatch.of(network, routes, shape_of(routes, network), inputs.of_routes, week_slots),
@@ -108,16 +107,16 @@ def batches_of(network: Network, calendar: Calendar, inputs: Inputs) -> tuple[Li
 
 @kernel
 def _link_features(links: Ints, inputs: Ints, week_slots: Ints, attributes: Floats, clock: Floats) -> Floats:
-    features = np.empty((len(links), LINK_FEATURES), np.float32)
+    features = np.empty((len(links), _LINK_WIDTH), np.float32)
     for i in range(len(links)):
         fetch_ahead(attributes, links, i)
         link, slot = np.uint32(links[i]), np.uint32(week_slots[i])
         for column in range(_GIVEN):
             features[i, column] = (inputs[i, column] * np.float32(STEP) - _LINK_CENTRE[column]) * _LINK_SCALE[column]
-        for column in range(ATTRIBUTES):
+        for column in range(_ATTRIBUTES):
             features[i, _GIVEN + column] = attributes[link, column]
-        for column in range(LINK_CLOCK):
-            features[i, _GIVEN + ATTRIBUTES + column] = clock[slot, column]
+        for column in range(_TIMES):
+            features[i, _GIVEN + _ATTRIBUTES + column] = clock[slot, column]
     return features
 
 
@@ -143,41 +142,50 @@ def _route_features(
     week_slots: Ints,
     attributes: Floats,
     clock: Floats,
+    transforms: Floats,
 ) -> Floats:
-    features = np.empty((len(measures), ROUTE_FEATURES), np.float32)
+    features = np.empty((len(measures), _ROUTE_WIDTH + len(transforms)), np.float32)
     for route, measure in enumerate(measures):
-        count, km = offsets[route + 1] - offsets[route], measure[LENGTH_M] / 1000 + 0.1
-        rain_mm, visibility_km = numbers[route, 0], numbers[route, 1]
-        described = (
-            1.5 * _log(km / 2.5),
-            2 * _log(count / km / 20),
-            4 * (min(measure[CROW_M] / 1000 / km, 1.0) - 0.7),
-            4 * (min(measure[REACH_M] / 1000 / km, 1.0) - 0.7),
-            _log(1 + measure[BENDING] / km) - 1.0,
-            _log(1 + measure[JUNCTIONS] / km) - 2.0,
-            _log(1 + measure[REVISITS]),
-            _log(1 + measure[GAPS]),
-            1.0 - measure[FIRST_SHARE],
-            1.0 - measure[LAST_SHARE],
-            _log(1 + measure[U_TURN_M] / km / 30),
-            min(measure[EARLY_U_TURNS], 1.0),
-            min(measure[LATE_U_TURNS], 1.0),
-            _log(1 + count) - 4.0,
-            0.0 if np.isnan(rain_mm) else _log(1 + rain_mm),
-            0.0 if np.isnan(visibility_km) else max(1.0 - visibility_km / 10.0, 0.0),
-        )
-        for column in range(_CLOCK_AT):
-            features[route, column] = inputs[route, 1 + column] * _ROUTE_SCALE[column]
-        for column in range(_TURNS_AT - _CLOCK_AT):
-            features[route, _CLOCK_AT + column] = clock[week_slots[route], column]
-        for turn in range(TURNS):
-            features[route, _TURNS_AT + turn] = _log(1 + measure[turn]) - _TURN_CENTRE[turn]
-        for side in range(2):
-            fetch_ahead(attributes, ends, 2 * route + side)
-            for column in range(ATTRIBUTES):
-                features[route, _ENDS_AT + side * ATTRIBUTES + column] = attributes[ends[2 * route + side], column]
-        features[route, _DESCRIBED_AT:] = described
+        row, at = features[route], 0
+        for read in _READ:
+            row[at], at = (inputs[route, read] - _ROUTE_CENTRE[read]) * _ROUTE_SCALE[read], at + 1
+        for column in range(clock.shape[1]):
+            row[at], at = clock[week_slots[route], column], at + 1
+        for turn in range(len(_TURN_CENTRE)):
+            row[at], at = _log(1 + measure[turn]) - _TURN_CENTRE[turn], at + 1
+        for end in range(2 * route, 2 * route + 2):
+            fetch_ahead(attributes, ends, end)
+            for column in range(_ATTRIBUTES):
+                row[at], at = attributes[ends[end], column], at + 1
+        for value in _described(measure, offsets[route + 1] - offsets[route]):
+            row[at], at = value, at + 1
+        for each in range(len(transforms)):
+            column, log, cap, centre, scale = transforms[each]
+            given = numbers[route, int(column)]
+            value = np.sign(given) * _log(1 + abs(min(given, cap))) if log else min(given, cap)
+            row[at + each] = 0.0 if np.isnan(given) else (value - centre) * scale
     return features
+
+
+@kernel
+def _described(measure: Floats, links: int) -> Described:
+    km = measure[Measure.LENGTH_M] / 1000 + 0.1
+    return Described(
+        length=1.5 * _log(km / 2.5),
+        density=2 * _log(links / km / 20),
+        directness=4 * (min(measure[Measure.CROW_M] / 1000 / km, 1.0) - 0.7),
+        reach=4 * (min(measure[Measure.REACH_M] / 1000 / km, 1.0) - 0.7),
+        bending=_log(1 + measure[Measure.BENDING] / km) - 1.0,
+        junctions=_log(1 + measure[Measure.JUNCTIONS] / km) - 2.0,
+        revisits=_log(1 + measure[Measure.REVISITS]),
+        gaps=_log(1 + measure[Measure.GAPS]),
+        first_unused=1.0 - measure[Measure.FIRST_SHARE],
+        last_unused=1.0 - measure[Measure.LAST_SHARE],
+        u_turning=_log(1 + measure[Measure.U_TURN_M] / km / 30),
+        early_u_turn=min(measure[Measure.EARLY_U_TURNS], 1.0),
+        late_u_turn=min(measure[Measure.LATE_U_TURNS], 1.0),
+        links=_log(1 + links) - 4.0,
+    )
 
 
 @kernel

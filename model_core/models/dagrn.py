@@ -1,31 +1,30 @@
 """DAGRN §2.2, the model for a city with few trips: as a correction to the link-time sum, and as published."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from dseta.model_core.models.base import Model, corrected
+from dseta.model_core.events.fields import NUMBERS, Features
+from dseta.model_core.models.base import Model, TrainingSpec, corrected
 from dseta.model_core.models.batch import (
-    CLOCK_COLUMNS,
     LINK_FEATURES,
-    ROUTE_FEATURES,
-    WEATHER_COLUMNS,
     LinkBatch,
     RouteBatch,
+    route_features,
 )
 from dseta.model_core.models.graph_network import GraphNetwork, add_up
-from dseta.model_core.models.layers import Dense, Vocabulary, dropout
+from dseta.model_core.models.layers import Dense, Vocabulary, dropout, units
 from dseta.model_core.models.recurrence import BiGru
 from dseta.model_core.roads.line_graph import line_graph
 from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.route_shape import TURNS
-from dseta.model_core.traffic.week import LINK_CLOCK
+from dseta.model_core.traffic.week import TIME_OF_DAY, WHICH_DAY
 
 HEADS = 4
-WEEKDAYS = CLOCK_COLUMNS[LINK_CLOCK:]
 
 
 @dataclass(frozen=True)
@@ -33,62 +32,59 @@ class Recipe:
     graph_steps: int
     graph_width: int
     width: int
-    id_step: float  # the learning rate of the links' own embeddings
+    id_learning_rate: float  # the learning rate of the links' own embeddings
     reach: float  # a factor on the last layer
     dropout: float
-    learning_rate: float
-    patience: int  # epochs without progress that are not yet a plateau
-    most_epochs: int
-    link_columns: list[int]  # the features that it sees
-    route_columns: list[int]
+    sees: Callable[[str], bool]  # of a route's features
+    link_features: list[str]
 
 
 class Dagrn(Model):
     """It starts as the link-time sum. It is not told the weekday, which so few trips would only let it memorise."""
 
     kind = "dagrn"
+    spec = TrainingSpec("epochs", auto_below_trips=6000)
     links_to_combine = 1 << 16
     recipe: ClassVar = Recipe(
         graph_steps=3,
         graph_width=8,
         width=16,
-        id_step=0.03,
+        id_learning_rate=0.03,
         reach=0.5,
         dropout=0.3,
-        learning_rate=2e-3,
-        patience=0,
-        most_epochs=12,
-        link_columns=list(range(LINK_FEATURES)),
-        route_columns=[column for column in range(ROUTE_FEATURES) if column not in WEEKDAYS],
+        sees=lambda name: name not in WHICH_DAY,
+        link_features=LINK_FEATURES,
     )
 
-    def __init__(self, network: Network, random: torch.Generator) -> None:
-        super().__init__(network, random)
-        recipe = self.recipe
-        width, wide, route_features = recipe.width, 2 * recipe.width, len(recipe.route_columns) + 1
-        self.turns = functional.pad(torch.from_numpy(line_graph(network).turn).int(), (0, 1), value=TURNS)
-        self.graph = GraphNetwork(network, recipe.graph_width, recipe.graph_steps, recipe.id_step, random)
-        self.deep = Dense(recipe.graph_width + len(recipe.link_columns), width, random)
-        self.labels = Vocabulary(wide, step=0.1)
-        self.context = Dense(route_features, wide, random)
+    def __init__(self, network: Network, random: torch.Generator, features: Features) -> None:
+        super().__init__(network, random, features)
+        recipe, offered = self.recipe, route_features(features)
+        width, wide, seen = recipe.width, 2 * recipe.width, [*filter(recipe.sees, offered), "link_sum"]
+        self.route_columns = [offered.index(name) for name in seen[:-1]]
+        self.link_columns = [LINK_FEATURES.index(name) for name in recipe.link_features]
+        self.turns = nn.Buffer(functional.pad(torch.from_numpy(line_graph(network).turn).int(), (0, 1), value=TURNS))
+        self.graph = GraphNetwork(network, recipe.graph_width, recipe.graph_steps, recipe.id_learning_rate, random)
+        self.deep = Dense([*units("graph", recipe.graph_width), *recipe.link_features], width, random)
+        self.labels = Vocabulary(wide, learning_rate=0.1)
+        self.context = Dense(seen, wide, random)
         self.film = Dense(wide, 2 * width, random, gain=0)
         self.gru = BiGru(width + TURNS + 2, width, random)
         self.query = Dense(2 * wide, wide, random, gain=0.5)
         self.keys_values = Dense(wide, 2 * wide, random)
         self.attended = Dense(wide, wide, random)
         self.gate = Dense(3 * wide, wide, random)
-        self.output = Dense(2 * wide + route_features, 3, random, gain=0)
+        self.output = Dense([*units("summary", 2 * wide), *seen], 3, random, gain=0)
 
     def encode(self, links: LinkBatch) -> Tensor:
-        embedded = self.deep(torch.cat([self.graph(links.links), links.features[:, self.recipe.link_columns]], 1))
+        embedded = self.deep(torch.cat([self.graph(links.links), links.features[:, self.link_columns]], 1))
         return torch.cat([links.seconds[:, None], embedded], 1)
 
     def combine(self, table: Tensor, rows: Tensor | None, routes: RouteBatch) -> Tensor:
         owner = torch.repeat_interleave(routes.offsets.diff())
         encoded = table if rows is None else table.index_select(0, rows)
         seconds, log_sum = self.prior(encoded[:, :1].detach() * routes.share[:, None], routes, owner)
-        features = torch.cat([routes.features[:, self.recipe.route_columns], 1.5 * (log_sum - 6)], 1)
-        labels = self.labels(self.labels.rows(routes.labels)).sum(1)
+        features = torch.cat([routes.features[:, self.route_columns], 1.5 * (log_sum - 6)], 1)
+        labels = self.labels.of(routes.labels).sum(1)
         context = functional.silu(self.context(features) + labels)  # [routes, 2 * width]
 
         links = self.modulate(encoded[:, 1:], context, owner)
@@ -128,18 +124,16 @@ class PublishedDagrn(Dagrn):
     """Travel time from the map, the clock and the weather alone: it sees neither the profile nor live traffic."""
 
     kind = "dagrn-published"
+    spec = TrainingSpec("epochs", learning_rate=1e-3, patience=2, most_epochs=25)
     recipe: ClassVar = Recipe(
         graph_steps=3,
         graph_width=32,
         width=64,
-        id_step=0.1,
+        id_learning_rate=0.1,
         reach=5,
         dropout=0.3,
-        learning_rate=1e-3,
-        patience=2,
-        most_epochs=25,
-        link_columns=[],
-        route_columns=[*CLOCK_COLUMNS, *WEATHER_COLUMNS],
+        sees=lambda name: name in (*TIME_OF_DAY, *WHICH_DAY, *NUMBERS),
+        link_features=[],
     )
 
     def prior(self, seconds: Tensor, routes: RouteBatch, owner: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from dseta.model_core.arrays import Ints, take_rows
-from dseta.model_core.models.layers import Dense, Embedding
+from dseta.model_core.models.layers import Dense, Embedding, units
 from dseta.model_core.roads.line_graph import LineGraph, line_graph
 from dseta.model_core.roads.network import CLASS_SPEEDS_KMH, Network
-from dseta.model_core.roads.places import ATTRIBUTES, places
+from dseta.model_core.roads.places import Attributes, places
 from dseta.model_core.roads.route_shape import TURNS
 
 
@@ -38,13 +38,15 @@ def neighbourhood(graph: LineGraph, links: Ints, steps: int) -> tuple[Ints, list
 class GraphNetwork(nn.Module):
     """Equation 1. A link hears from those that it legally leads to, through a matrix for each kind of turn."""
 
-    def __init__(self, network: Network, width: int, steps: int, id_step: float, random: torch.Generator) -> None:
+    def __init__(
+        self, network: Network, width: int, steps: int, id_learning_rate: float, random: torch.Generator
+    ) -> None:
         super().__init__()
         self.graph, self.steps = line_graph(network), steps
         self.attributes = torch.from_numpy(places(network).attributes)
         self.classes = torch.from_numpy(network.road_class)
-        self.link = Embedding(len(network), width, id_step)
-        self.start = Dense(ATTRIBUTES + len(CLASS_SPEEDS_KMH), width, random)
+        self.link = Embedding(len(network), width, id_learning_rate)
+        self.start = Dense([*Attributes._fields, *units("road_class", len(CLASS_SPEEDS_KMH))], width, random)
         self.heard = Dense(TURNS * width, 3 * width, random)
         self.recalled = Dense(width, 3 * width, random)
 

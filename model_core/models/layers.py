@@ -9,19 +9,30 @@ from torch import Tensor, nn
 from dseta.model_core.arrays import Ints
 from dseta.model_core.arrays.kernels import positions
 from dseta.model_core.arrays.memory import line_aligned
-from dseta.model_core.models.operators import look_up
+from dseta.model_core.events.fields import LABELS
+from dseta.model_core.models.operators import bag_sums, look_up, run_sums
 
 
 class Dense(nn.Module):
-    """A linear layer, started from a given generator. With `gain` 0 it starts by saying nothing."""
+    """A linear layer, started from a given generator. With `gain` 0 it starts by saying nothing.
 
-    def __init__(self, inputs: int, outputs: int, random: torch.Generator, gain: float = 1) -> None:
+    Given the names of its inputs in place of their number, its weights carry over by those names.
+    """
+
+    def __init__(self, inputs: int | list[str], outputs: int, random: torch.Generator, gain: float = 1) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.randn(inputs, outputs, generator=random) * gain / inputs**0.5)
+        self.names = [] if isinstance(inputs, int) else inputs
+        count = inputs if isinstance(inputs, int) else len(inputs)
+        self.weight = nn.Parameter(torch.randn(count, outputs, generator=random) * gain / count**0.5)
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.addmm(self.bias, x, self.weight)
+
+
+def units(name: str, count: int) -> list[str]:
+    """Names for the numbers of an embedding or a hidden layer."""
+    return [f"{name}/{at}" for at in range(count)]
 
 
 def dropout(x: Tensor, share: float, random: torch.Generator) -> Tensor:
@@ -35,15 +46,25 @@ def large_zeros(*shape: int) -> Tensor:
 
 
 class Embedding(nn.Module):
-    """An embedding with sparse gradients. Rows start at zero, so an id that was never seen is an ordinary one."""
+    """Training moves only the rows that it looked up. They start at zero, so an unseen id is an ordinary one."""
 
-    def __init__(self, rows: int, width: int, step: float) -> None:
+    def __init__(self, rows: int, width: int, learning_rate: float) -> None:
         super().__init__()
         self.weight = nn.Parameter(large_zeros(rows, width))
-        self.step = step  # its learning rate
+        self.learning_rate = learning_rate
+        self.lookups: list[tuple[Tensor, Tensor]] = []  # in training: rows and their values, for the optimizer to take
 
     def forward(self, rows: Tensor) -> Tensor:
-        return look_up(self.weight, rows)
+        values = look_up(self.weight, rows)
+        if self.training:
+            self.lookups.append((rows, values.requires_grad_()))
+        return values
+
+    def sums(self, rows: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
+        """[runs, width]: weighted sums of the runs of `rows` that `offsets` marks."""
+        return (
+            run_sums(self(rows), weights, offsets) if self.training else bag_sums(self.weight, rows, weights, offsets)
+        )
 
     def keys_of(self, rows: Tensor) -> Ints:
         """Names for the rows that stay true when the table grows."""
@@ -56,12 +77,26 @@ class Embedding(nn.Module):
 class Vocabulary(Embedding):
     """A table for drivers and other labels, whose rows are added as they appear. Row 0 is for all the others."""
 
-    def __init__(self, width: int, step: float) -> None:
-        super().__init__(1, width, step)
+    def __init__(self, width: int, learning_rate: float) -> None:
+        super().__init__(1, width, learning_rate)
         self.keys: Ints = np.zeros(1, np.int64)
 
     def rows(self, keys: Ints) -> Tensor:
         return torch.as_tensor(positions(self.keys, keys.ravel()).reshape(keys.shape), device=self.weight.device)
+
+    def known(self, keys: Ints) -> Tensor:
+        """Zeros for a key that it lacks."""
+        rows = self.rows(keys)
+        return self.forward(rows) * (rows > 0)[..., None]
+
+    def of(self, labels: Ints) -> Tensor:
+        """[routes, labels, width]. Only the built-in labels use row 0, so that a new one starts at zero."""
+        built_in = self.forward(self.rows(labels[:, : len(LABELS)]))
+        return (
+            built_in
+            if labels.shape[1] == len(LABELS)
+            else torch.cat([built_in, self.known(labels[:, len(LABELS) :])], 1)
+        )
 
     def admit(self, keys: Ints) -> None:
         old, self.keys = self.keys, np.union1d(self.keys, keys)

@@ -1,37 +1,67 @@
-"""Making, copying and saving models. Saved weights open on any later version of the network."""
+"""Making, copying and saving models. Saved weights open on any later version of the network, and of the inputs."""
 
 import copy
+import pkgutil
 from collections.abc import Mapping
+from typing import Any
 
+import msgspec
 import torch
 
-from dseta.model_core.arrays import Array
-from dseta.model_core.models.base import LinkSum, Model
-from dseta.model_core.models.dagrn import Dagrn, PublishedDagrn
-from dseta.model_core.models.layers import Embedding
-from dseta.model_core.models.wide_deep import WideDeep
+from dseta.model_core.arrays import Array, by_name
+from dseta.model_core.arrays.bundle import as_array
+from dseta.model_core.errors import FormatError
+from dseta.model_core.events.fields import Features
+from dseta.model_core.models.base import Model
+from dseta.model_core.models.layers import Dense, Embedding
 from dseta.model_core.roads.network import Network
+from dseta.model_core.settings import KINDS
 
-KINDS: dict[str, type[Model]] = {kind.kind: kind for kind in (LinkSum, Dagrn, PublishedDagrn, WideDeep)}
+# Format 1 named no inputs. Its layers had these, and the parts of these, in the order that they still have.
+_FORMAT_1 = """usual_pace usage feed_slowdown_now feed_slowdown feed_weight area_feed_slowdown trip_slowdown
+area_trip_slowdown area_trip_weight link_length speed_limit lanes east north eastward northward winding exits entries
+wave rest rest_wave weekday holiday driver_habit city_feed_slowdown_now city_feed_slowdown city_trip_slowdown_now
+city_trip_slowdown driver_slowdown_now driver_slowdown city_trip_weight turns length density directness reach bending
+junctions revisits gaps first_unused last_unused u_turning early_u_turn late_u_turn links rain_mm visibility_km
+driver_id vehicle_type weather origin_block origin_area destination_block destination_area link_sum trait graph summary
+road_class"""
 
 
-def new_model(kind: str, network: Network, seed: int = 0) -> Model:
-    return KINDS[kind](network, torch.Generator().manual_seed(seed)).eval()
+def class_of(kind: str) -> type[Model]:
+    if kind not in KINDS:
+        raise FormatError(f"the model is of the kind {kind}, and this process knows {', '.join(KINDS)}")
+    found: type[Model] = pkgutil.resolve_name(KINDS[kind])
+    return found
 
 
-def clone(model: Model) -> Model:
-    return with_weights(new_model(model.kind, model.network), weights_of(model))
+def new_model(kind: str, network: Network, seed: int = 0, features: Features = ()) -> Model:
+    return class_of(kind)(network, torch.Generator().manual_seed(seed), features).eval()
+
+
+def clone(model: Model, features: Features | None = None) -> Model:
+    """Given other `features`, it still answers as `model` does: a new input starts at zero."""
+    blank = new_model(model.kind, model.network, features=model.features if features is None else features)
+    return with_weights(blank, weights_of(model))
 
 
 def fork(model: Model) -> Model:
     """A copy with a deep module of its own. The rest is shared, and so must not be trained."""
-    forked = copy.copy(model)
-    forked._modules = {**model._modules, "deep": copy.deepcopy(model.deep, {id(model.network): model.network})}
-    return forked
+    shared = [model.network, model.random, *model.buffers(), *model.parameters(recurse=False), *model.children()]
+    return copy.deepcopy(model, {id(part): part for part in shared if part is not model.deep})
+
+
+def header_of(model: Model) -> dict[str, Any]:
+    return {"kind": model.kind, "features": msgspec.to_builtins(model.features)}
+
+
+def model_of(header: Mapping[str, Any], arrays: Mapping[str, Array], network: Network) -> Model:
+    """From what `header_of` and `weights_of` gave."""
+    features = msgspec.convert(header.get("features", ()), Features)
+    return with_weights(new_model(header["kind"], network, features=features), arrays)
 
 
 def weights_of(model: Model, since: Model | None = None) -> dict[str, Array]:
-    """All that was learned, or only what differs from `since`. Of a table, that is the rows that were touched."""
+    """All that was learned, or only what differs from `since`. Of an embedding, that is the rows that were touched."""
     arrays = {}
     for name, weight in model.named_parameters():
         before = None if since is None else since.get_parameter(name)
@@ -41,17 +71,33 @@ def weights_of(model: Model, since: Model | None = None) -> dict[str, Array]:
         if isinstance(owner, Embedding):
             rows = (values != (0 if before is None else before)).any(1).nonzero()[:, 0]
             arrays[f"{name}.keys"], values = owner.keys_of(rows), values[rows]
+        elif isinstance(owner, Dense) and owner.names and weight is owner.weight:
+            arrays[f"{name}.inputs"] = as_array("\n".join(owner.names).encode())
         arrays[name] = values.numpy()
     return arrays
 
 
 @torch.no_grad()
-def with_weights(model: Model, arrays: Mapping[str, Array]) -> Model:
-    """Write what `weights_of` gave into `model`."""
-    for name in arrays:
-        owner = model.get_submodule(name.rpartition(".")[0]) if not name.endswith(".keys") else None
+def with_weights(model: Model, arrays: Mapping[str, Array], part: str = "") -> Model:
+    """Write what `weights_of` gave into `model`, or into the weights whose names start with `part`."""
+    weights = {name: weight for name, weight in model.named_parameters() if name.startswith(part)}
+    if odd := weights.keys() ^ {name for name in arrays if not name.endswith((".keys", ".inputs"))}:
+        raise FormatError(f"the {model.kind} model {'lacks' if min(odd) in weights else 'has no use for'} {min(odd)}")
+    for name, weight in weights.items():
+        owner, values = model.get_submodule(name.rpartition(".")[0]), arrays[name]
         if isinstance(owner, Embedding):
-            owner.write(arrays[f"{name}.keys"], torch.from_numpy(arrays[name]))
-        elif owner is not None:
-            model.get_parameter(name).copy_(torch.from_numpy(arrays[name]))
+            owner.write(arrays[f"{name}.keys"], torch.from_numpy(values))
+            continue
+        if isinstance(owner, Dense) and owner.names and weight is owner.weight:
+            names = _names(arrays.get(f"{name}.inputs"), owner.names)
+            values = by_name(values.T, names, owner.names).T if len(names) == len(values) else values[:0]
+        if values.shape != weight.shape:
+            raise FormatError(f"the {model.kind} model's {name} is misshapen")
+        weight.copy_(torch.from_numpy(values))
     return model
+
+
+def _names(saved: Array | None, present: list[str]) -> list[str]:
+    if saved is None:
+        return [name for name in present if name.partition("/")[0] in _FORMAT_1.split()]
+    return saved.tobytes().decode().split("\n")

@@ -1,25 +1,24 @@
 """The wide-deep model of DSETA §3.3, as a correction to the link-time sum."""
 
+import math
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dseta.model_core.events.records import LABELS
-from dseta.model_core.models.base import Model, corrected, sum_along
-from dseta.model_core.models.batch import END_CELLS, LINK_FEATURES, ROUTE_FEATURES, LinkBatch, RouteBatch
-from dseta.model_core.models.layers import Dense, Embedding, Vocabulary, dropout
-from dseta.model_core.models.operators import perceptron
+from dseta.model_core.events.fields import Features, context
+from dseta.model_core.events.records import label_key
+from dseta.model_core.models.base import Model, TrainingSpec, corrected, sum_along
+from dseta.model_core.models.batch import END_CELLS, LINK_FEATURES, LinkBatch, RouteBatch, route_features
+from dseta.model_core.models.layers import Dense, Embedding, Vocabulary, dropout, units
 from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.places import CELLS, places
 from dseta.model_core.roads.route_shape import STRETCHES
 
 IDS, HIDDEN, TRAITS, HEAD = 4, 32, 6, 64  # widths
 DROPOUT = 0.2
-
-WIDE = (len(LABELS) + 4) * IDS
-# The first number of each embedding also acts without the head: a label's as a factor, a place's as seconds.
-_DIRECT = torch.zeros(WIDE, 2)
-_DIRECT[: len(LABELS) * IDS : IDS, 0], _DIRECT[len(LABELS) * IDS :: IDS, 1] = 0.1, 30
+ENDS = ("origin_block", "origin_area", "destination_block", "destination_area")
 
 
 class Deep(nn.Module):
@@ -28,44 +27,54 @@ class Deep(nn.Module):
     def __init__(self, network: Network, random: torch.Generator) -> None:
         super().__init__()
         self.areas = nn.Buffer(torch.from_numpy(places(network).area))
-        self.link, self.area = Embedding(len(network), IDS, step=0.1), Embedding(CELLS, IDS, step=0.1)
+        self.link, self.area = Embedding(len(network), IDS, learning_rate=0.1), Embedding(CELLS, IDS, learning_rate=0.1)
         self.features, self.ids = Dense(LINK_FEATURES, HIDDEN, random), Dense(IDS, HIDDEN, random)
         self.output = Dense(HIDDEN, 1 + TRAITS, random, gain=0.3)
 
     def forward(self, links: LinkBatch) -> tuple[Tensor, Tensor]:
         """A factor on each link's seconds, [1, links], and what else the head should know of it, [TRAITS, links]."""
         ids = self.link(links.links) + self.area(self.areas.index_select(0, links.links))
-        first = torch.vstack([self.features.weight, self.ids.weight, self.features.bias + self.ids.bias])
-        second = torch.vstack([self.output.weight, self.output.bias])
-        factor, traits = perceptron(links.features, ids, first, second).split([1, TRAITS])
+        hidden = torch.addmm(self.features.bias + self.ids.bias, links.features, self.features.weight)
+        hidden = hidden.addmm_(ids, self.ids.weight).relu_()  # [links, HIDDEN]
+        factor, traits = torch.addmm(self.output.bias[:, None], self.output.weight.T, hidden.T).split([1, TRAITS])
         return (0.3 * (factor + ids[:, 0])).exp(), traits
 
 
 class Wide(nn.Module):
     """The route as a whole: driver, vehicle and weather, origin and destination, and the stretches that it drives."""
 
-    def __init__(self) -> None:
+    def __init__(self, features: Features) -> None:
         super().__init__()
-        self.labels, self.cells = Vocabulary(IDS, step=0.3), Embedding(END_CELLS, IDS, step=0.05)
+        self.labels, self.cells = Vocabulary(IDS, learning_rate=0.3), Embedding(END_CELLS, IDS, learning_rate=0.05)
         # How long a link takes depends on where one is heading, through turns, lanes and the timing of lights.
-        self.stretches = Embedding(STRETCHES, 1, step=0.7)
-        self.direct = nn.Buffer(_DIRECT)
+        self.stretches = Embedding(STRETCHES, 1, learning_rate=0.7)
+        labels = [field.name for field in context("label", features)]
+        self.names = [unit for name in (*labels, *ENDS) for unit in units(name, IDS)]
+        self.numbers = np.array([[label_key(field.name, "") for field in features if field.kind == "number"]], np.int64)
+        # The first number of each embedding also acts without the head: a label's as a factor, a place's as seconds.
+        self.direct = nn.Buffer(torch.zeros(len(self.names), 2))
+        self.direct[: len(labels) * IDS : IDS, 0], self.direct[len(labels) * IDS :: IDS, 1] = 0.1, 30
 
     def forward(self, routes: RouteBatch) -> tuple[Tensor, Tensor, Tensor]:
-        """What the head sees, [routes, WIDE]; the logarithm of a factor, and seconds to add, each [routes, 1]."""
-        ids = torch.cat([self.labels(self.labels.rows(routes.labels)), self.cells(routes.cells)], 1).flatten(1)
+        """What the head sees, [routes, names]; the logarithm of a factor, and seconds to add, each [routes, 1]."""
+        ids = torch.cat([self.labels.of(routes.labels), self.cells(routes.cells)], 1).flatten(1)
         factor, added_s = (ids @ self.direct).split_with_sizes([1, 1], 1)
-        stretches = sum_along(self.stretches.weight, routes.stretches, routes)
+        if count := self.numbers.size:  # a team's own, each with a factor that is learned as quickly as a label's
+            weights = self.labels.known(self.numbers.repeat(len(ids), 0))[..., 0]
+            factor = factor + 0.1 * (weights * routes.features[:, -count:]).sum(1, keepdim=True)
+        stretches = self.stretches.sums(routes.stretches, routes.share, routes.offsets)
         return ids, factor + routes.habit, added_s.add(stretches, alpha=10)
 
 
 class WideDeep(Model):
     kind = "wide-deep"
+    spec = TrainingSpec(auto_below_trips=math.inf, distributed=True)
 
-    def __init__(self, network: Network, random: torch.Generator) -> None:
-        super().__init__(network, random)
-        self.deep, self.wide = Deep(network, random), Wide()
-        self.first = Dense(ROUTE_FEATURES + WIDE + 2 + TRAITS, HEAD, random, gain=0.8)
+    def __init__(self, network: Network, random: torch.Generator, features: Features) -> None:
+        super().__init__(network, random, features)
+        self.deep, self.wide = Deep(network, random), Wide(features)
+        seen = [*route_features(features), *self.wide.names, *units("link_sum", 2), *units("trait", TRAITS)]
+        self.first = Dense(seen, HEAD, random, gain=0.8)
         self.second = Dense(HEAD, HEAD // 2, random)
         self.output = Dense(HEAD // 2, 3, random, gain=0)
         # From the logarithms of the link-time sum and of the corrected one, to the route's size and its correction.

@@ -98,7 +98,7 @@ class Snapshot:
     def _combine(self, table: Tensor, routes: Routes) -> Floats:
         shape, week_slots = shape_of(routes, self.network), self.traffic.calendar.week_slots(routes.depart)
         inputs = self.traffic.route_inputs(self.release.profile, routes, shape, week_slots)
-        batch = RouteBatch.of(self.network, routes, shape, inputs, week_slots)
+        batch = RouteBatch.of(self.network, routes.having(self.release.model.features), shape, inputs, week_slots)
         return self.calibration.seconds(
             self.release.model.combine(table, torch.from_numpy(routes.links), batch).numpy()
         )
@@ -143,13 +143,13 @@ class Snapshot:
         return {"clock": self.clock, "traffic_at": self.traffic_at, "calibration": astuple(self.calibration)}
 
     @staticmethod
-    def of(base: Update) -> Snapshot:
-        return _decode_base(base.payload)
+    def of(checkpoint: Update) -> Snapshot:
+        return _decode_checkpoint(checkpoint.payload)
 
     @staticmethod
     def load(path: Path) -> Snapshot:
         try:
-            return _decode_base(path.read_bytes())
+            return _decode_checkpoint(path.read_bytes())
         except FormatError as error:
             raise FormatError(f"{path}: {error}") from None
 
@@ -171,13 +171,13 @@ def encode_network(network: Network) -> bytes:
     return pack({"origin": network.origin}, {"network": {"links": as_array(links)}})
 
 
-@lru_cache(maxsize=1)  # a base comes every night, and mostly with the same network
+@lru_cache(maxsize=1)  # a checkpoint comes every night, and mostly with the same network
 def decode_network(payload: bytes) -> Network:
     header, groups = unpack(payload)
     return Network(pl.read_ipc(io.BytesIO(groups["network"]["links"].tobytes())), tuple(header["origin"]))
 
 
-def _decode_base(payload: bytes) -> Snapshot:
+def _decode_checkpoint(payload: bytes) -> Snapshot:
     with _decoding():
         header, groups = unpack(payload)
         whole = groups["whole"]

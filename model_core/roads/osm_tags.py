@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
+from dseta.model_core.events.fields import FIELDS
 from dseta.model_core.events.layout import KMH_PER
 from dseta.model_core.roads.network import CLASS_SPEEDS_KMH
-from dseta.model_core.validation.numbers import RANGES
 
 Tags = Mapping[str, str]
 
@@ -65,4 +65,4 @@ def _first(tags: Tags, *keys: str) -> str:
 
 
 def _within(field: str, value: float) -> float | None:
-    return value if RANGES[field][0] <= value <= RANGES[field][1] else None
+    return value if FIELDS[field].low <= value <= FIELDS[field].high else None

@@ -1,21 +1,39 @@
 """What the map alone says about each route: how much of each link it drives, its turns and its detours."""
 
 from dataclasses import dataclass
+from enum import IntEnum, auto
 
 import numpy as np
 
 from dseta.model_core.arrays import Array, Floats, Ints
 from dseta.model_core.arrays.kernels import fetch_ahead, kernel
 from dseta.model_core.arrays.memory import line_aligned
+from dseta.model_core.events.fields import END, START
 from dseta.model_core.events.records import Routes
 from dseta.model_core.roads.line_graph import Turn, find_move, line_graph
 from dseta.model_core.roads.network import Network, per_network
 
 TURNS = len(Turn)
-# The columns of `Shape.measures`, after a count of each kind of turn.
-GAPS, LENGTH_M, CROW_M, REACH_M, BENDING, REVISITS, JUNCTIONS, FIRST_SHARE, LAST_SHARE = range(TURNS, TURNS + 9)
-# A U-turn next to an end is often the map matcher's and not the driver's.
-U_TURN_M, EARLY_U_TURNS, LATE_U_TURNS, MEASURES = range(LAST_SHARE + 1, LAST_SHARE + 5)
+
+
+class Measure(IntEnum):
+    """The columns of `Shape.measures`, after a count of each kind of turn."""
+
+    GAPS = TURNS
+    LENGTH_M = auto()
+    CROW_M = auto()
+    REACH_M = auto()
+    BENDING = auto()
+    REVISITS = auto()
+    JUNCTIONS = auto()
+    FIRST_SHARE = auto()
+    LAST_SHARE = auto()
+    U_TURN_M = auto()
+    EARLY_U_TURNS = auto()  # one next to an end is often the map matcher's and not the driver's
+    LATE_U_TURNS = auto()
+
+
+MEASURES = TURNS + len(Measure)
 STRETCH_M, STRETCHES = 350, 1 << 20
 
 WAYS = 4  # nearly every link has no more ways on than this
@@ -76,12 +94,12 @@ def _shape(
     for number, row in enumerate(measures):
         span = slice(offsets[number], offsets[number + 1])
         route, driven = links[span], share[span]
-        start_m, end_m = numbers[number, 2], numbers[number, 3]
+        start_m, end_m = numbers[number, START], numbers[number, END]
         if not np.isnan(end_m):
             driven[-1] = min(end_m / streets[route[-1]].length_m, 1)
         if not np.isnan(start_m):
             driven[0] = max(driven[0] - start_m / streets[route[0]].length_m, 0)
-        row[FIRST_SHARE], row[LAST_SHARE] = driven[0], driven[-1]
+        row[Measure.FIRST_SHARE], row[Measure.LAST_SHARE] = driven[0], driven[-1]
         _measure_turns(route, links[span.start :], driven, streets, junctions, moves[span], row)
         _hash_stretches(route, streets, passed_m, stretches[span])
         _measure_detours(route, number, streets, ends, visited, row)
@@ -109,19 +127,19 @@ def _measure_turns(
             move, turn, bend = street.first_move + way, street.turns[way], street.bends[way]
         else:
             move = find_move(exits, targets, route[at], route[at + 1])
-            turn, bend = (GAPS, 0.0) if move < 0 else (turns[move], abs(angles[move]))
+            turn, bend = (Measure.GAPS.value, 0.0) if move < 0 else (turns[move], abs(angles[move]))
         moves[at], metres = move, street.length_m * driven[at]
         length_m += metres
         bending += bend
         crossings += (street.ways > 2) & (move >= 0)
         row[np.uint32(turn)] += np.float32(1)
         if turn == Turn.U_TURN:
-            row[U_TURN_M] += metres
-            row[EARLY_U_TURNS] += at < 2
-            row[LATE_U_TURNS] += at >= len(route) - 3
+            row[Measure.U_TURN_M] += metres
+            row[Measure.EARLY_U_TURNS] += at < 2
+            row[Measure.LATE_U_TURNS] += at >= len(route) - 3
     moves[-1] = -1
-    row[LENGTH_M] = length_m + streets[route[-1]].length_m * driven[-1]
-    row[BENDING], row[JUNCTIONS] = bending, crossings
+    row[Measure.LENGTH_M] = length_m + streets[route[-1]].length_m * driven[-1]
+    row[Measure.BENDING], row[Measure.JUNCTIONS] = bending, crossings
 
 
 @kernel
@@ -160,4 +178,4 @@ def _measure_detours(route: Ints, number: int, streets: Array, ends: Floats, vis
             reach, visit = max(reach, crow), (number << 32) + link
             revisits += visited[link & 1023] == visit
             visited[link & 1023] = visit
-    row[CROW_M], row[REACH_M], row[REVISITS] = np.sqrt(crow), np.sqrt(reach), revisits
+    row[Measure.CROW_M], row[Measure.REACH_M], row[Measure.REVISITS] = np.sqrt(crow), np.sqrt(reach), revisits

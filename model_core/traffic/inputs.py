@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import IntEnum, auto
-from typing import Self
+from enum import IntEnum
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
-from dseta.model_core.arrays import Flags, Floats, Ints, flatten, nest
+from dseta.model_core.arrays import Flags, Floats, Ints, by_name, flatten, nest
 from dseta.model_core.arrays.kernels import take_runs
 from dseta.model_core.events.records import Routes
 from dseta.model_core.roads.network import Network
@@ -17,32 +17,80 @@ from dseta.model_core.roads.network import Network
 STEP = 1 / 256
 
 
-class Link(IntEnum):
-    """All but the first two are live. A slowdown is a logarithm of actual over usual time, shrunk towards 0."""
-
-    USUAL_PACE = 0
-    USAGE = auto()  # the logarithm of how many of the profile's trips drove it
-    FEED_SLOWDOWN_NOW = auto()
-    FEED_SLOWDOWN = auto()
-    FEED_WEIGHT = auto()
-    AREA_FEED_SLOWDOWN = auto()
-    TRIP_SLOWDOWN = auto()
-    AREA_TRIP_SLOWDOWN = auto()
-    AREA_TRIP_WEIGHT = auto()
+class _Input(NamedTuple):
+    scale: float  # a model reads `(value - centre) * scale`, which is of about unit size
+    centre: float = 0
+    live: bool = True  # it is 0 for a departure some hours ahead
 
 
-class Route(IntEnum):
-    """Here too, all but the first two are live."""
+class _Columns(IntEnum):
+    """Inputs, numbered in the order of their declaration. They are stored, and their weights kept, by name."""
 
-    OVERHEAD_S = 0
-    DRIVER_HABIT = auto()
-    CITY_FEED_SLOWDOWN_NOW = auto()
-    CITY_FEED_SLOWDOWN = auto()
-    CITY_TRIP_SLOWDOWN_NOW = auto()
-    CITY_TRIP_SLOWDOWN = auto()
-    DRIVER_SLOWDOWN_NOW = auto()
-    DRIVER_SLOWDOWN = auto()
-    CITY_TRIP_WEIGHT = auto()
+    declared: _Input
+
+    def __new__(cls, *declared: Any) -> Self:
+        member = int.__new__(cls, len(cls.__members__))
+        member._value_, member.declared = int(member), _Input(*declared)
+        return member
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [member.name.lower() for member in cls]
+
+    @classmethod
+    def each(cls, part: str) -> Floats:
+        return np.array([getattr(member.declared, part) for member in cls], np.float32)
+
+
+class Link(_Columns):
+    """A slowdown is a logarithm of actual over usual time, shrunk towards 0."""
+
+    USUAL_PACE = _Input(2, centre=-2, live=False)
+    USAGE = _Input(0.7, centre=4, live=False)  # the logarithm of how many of the profile's trips drove it
+    FEED_SLOWDOWN_NOW = _Input(5)
+    FEED_SLOWDOWN = _Input(5)
+    FEED_WEIGHT = _Input(1)
+    AREA_FEED_SLOWDOWN = _Input(8)
+    TRIP_SLOWDOWN = _Input(8)
+    AREA_TRIP_SLOWDOWN = _Input(10)
+    AREA_TRIP_WEIGHT = _Input(1)
+
+
+class Route(_Columns):
+    OVERHEAD_S = _Input(0, live=False)  # of turns and ends; a model adds it up and does not read it
+    DRIVER_HABIT = _Input(15, live=False)
+    CITY_FEED_SLOWDOWN_NOW = _Input(10)
+    CITY_FEED_SLOWDOWN = _Input(10)
+    CITY_TRIP_SLOWDOWN_NOW = _Input(15)
+    CITY_TRIP_SLOWDOWN = _Input(15)
+    DRIVER_SLOWDOWN_NOW = _Input(10)
+    DRIVER_SLOWDOWN = _Input(12)
+    CITY_TRIP_WEIGHT = _Input(1)
+
+
+# A stored column names the inputs that it holds.
+OF_LINKS, OF_ROUTES = f"link_inputs({' '.join(Link.names())})", f"route_inputs({' '.join(Route.names())})"
+_FORMAT_1 = {
+    "link_inputs": "usual_pace usage feed_slowdown_now feed_slowdown feed_weight area_feed_slowdown trip_slowdown "
+    "area_trip_slowdown area_trip_weight",
+    "route_inputs": "overhead_s driver_habit city_feed_slowdown_now city_feed_slowdown city_trip_slowdown_now "
+    "city_trip_slowdown driver_slowdown_now driver_slowdown city_trip_weight",
+}
+_LIVE_OF_LINKS, _LIVE_OF_ROUTES = Link.each("live") > 0, Route.each("live") > 0
+
+
+def with_present_inputs(stored: pl.DataFrame) -> pl.DataFrame:
+    """Trips that another version stored, with the inputs of this one. An input that it lacked is 0."""
+    for name in stored.columns:
+        kind, _, listed = name.removesuffix(")").partition("(")
+        if kind in _FORMAT_1 and name not in (OF_LINKS, OF_ROUTES):
+            present, wanted = (OF_LINKS, Link.names()) if kind == "link_inputs" else (OF_ROUTES, Route.names())
+            names, (values, offsets) = (listed or _FORMAT_1[kind]).split(), flatten(stored[name])
+            values = by_name(values.reshape(-1, len(names)), names, wanted).ravel()
+            stored = stored.with_columns(nest(name, values, offsets // len(names) * len(wanted))).rename(
+                {name: present}
+            )
+    return stored
 
 
 @dataclass(frozen=True)
@@ -56,7 +104,7 @@ class Inputs:
     @classmethod
     def of(cls, stored: pl.DataFrame) -> Self:
         """From trips with the columns that `columns` gave them."""
-        of_links, of_routes = flatten(stored["link_inputs"])[0], flatten(stored["route_inputs"])[0]
+        of_links, of_routes = flatten(stored[OF_LINKS])[0], flatten(stored[OF_ROUTES])[0]
         return cls(Routes.of(stored), of_links.reshape(-1, len(Link)), of_routes.reshape(-1, len(Route)))
 
     @classmethod
@@ -67,8 +115,8 @@ class Inputs:
 
     def columns(self) -> list[pl.Series]:
         return [
-            nest("link_inputs", self.of_links.ravel(), self.routes.offsets * len(Link)),
-            nest("route_inputs", self.of_routes.ravel(), np.arange(len(self) + 1) * len(Route)),
+            nest(OF_LINKS, self.of_links.ravel(), self.routes.offsets * len(Link)),
+            nest(OF_ROUTES, self.of_routes.ravel(), np.arange(len(self) + 1) * len(Route)),
         ]
 
     def __len__(self) -> int:
@@ -88,8 +136,8 @@ class Inputs:
     def without_live(self, which: Flags) -> Inputs:
         """With the routes flagged in `which` as if they left hours from now."""
         of_links, of_routes = self.of_links.copy(), self.of_routes.copy()
-        of_links[np.repeat(which, np.diff(self.routes.offsets)), Link.FEED_SLOWDOWN_NOW :] = 0
-        of_routes[which, Route.CITY_FEED_SLOWDOWN_NOW :] = 0
+        of_links[np.flatnonzero(np.repeat(which, np.diff(self.routes.offsets)))] *= ~_LIVE_OF_LINKS
+        of_routes[which] *= ~_LIVE_OF_ROUTES
         return Inputs(self.routes, of_links, of_routes)
 
 

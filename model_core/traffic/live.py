@@ -10,6 +10,7 @@ import polars as pl
 from dseta.model_core.arrays import Array, Flags, Floats, Ints
 from dseta.model_core.arrays.kernels import kernel
 from dseta.model_core.events.calendar import HOUR_S, Calendar
+from dseta.model_core.events.fields import DRIVER
 from dseta.model_core.events.records import SLOT_S, Routes
 from dseta.model_core.roads.network import Network, pace_of
 from dseta.model_core.roads.places import CELLS, places
@@ -98,7 +99,7 @@ class LiveTraffic:
         part = metres / np.add.reduceat(metres, routes.offsets[:-1])[owner]
         along = known[owner], slots[owner], slowdown[owner]
         areas = entries_of(places(self.network).area[routes.links], *along, weights[owner] * part)
-        driven = routes.labels[:, 0] != 0
+        driven = routes.labels[:, DRIVER] != 0
         return {
             "link_trips": entries_of(routes.links, *along, weights[owner]),
             "area_trips": _with_city(areas),
@@ -137,7 +138,7 @@ class LiveTraffic:
         city = np.full(len(routes), CITY, np.int32)
         keys = {"area_feed": city, "area_trips": city, "drivers": _drivers(routes.labels)}
         reads = (self.journals[name].read(keys[name], routes.depart, FADING[name]) for name in keys)
-        return _route_inputs(profile.of_routes(routes, shape, week_slots), tuple(reads))
+        return _route_inputs(profile.of_routes(routes, shape, week_slots), *reads)
 
     def inputs(self, profile: Profile, routes: Routes, shape: Shape) -> Inputs:
         counts, week_slots = np.diff(routes.offsets), self.calendar.week_slots(routes.depart)
@@ -148,20 +149,22 @@ class LiveTraffic:
         return self.journals[name].read(keys, times, FADING[name]).T
 
 
-# The weight of the belief that all is as usual: for the city's feed, its trips and the driver; now and lately.
-_ROUTE_PRIORS = np.array([[100, 200], [8, 8], [3, 5]], np.float32)
+_ROUTE_WIDTH = len(Route)
 
 
 @kernel
-def _route_inputs(usual: Floats, reads: tuple[Floats, ...]) -> Floats:
-    inputs = np.empty((len(usual), Route.CITY_TRIP_WEIGHT.value + 1), np.float32)
-    for route, row in enumerate(inputs):
-        for memory in range(2):
-            row[memory] = usual[route, memory]
-            for source, read in enumerate(reads):
-                total, weight = read[route, 2 * memory], read[route, 2 * memory + 1]
-                row[2 + 2 * source + memory] = total / (weight + _ROUTE_PRIORS[source, memory])
-        row[-1] = reads[1][route, 3] / (reads[1][route, 3] + 30)
+def _route_inputs(usual: Floats, feed: Floats, trips: Floats, driver: Floats) -> Floats:
+    """Each mean is shrunk by the weight of the belief that all is as usual."""
+    inputs = np.empty((len(usual), _ROUTE_WIDTH), np.float32)
+    for at, row in enumerate(inputs):
+        row[Route.OVERHEAD_S], row[Route.DRIVER_HABIT] = usual[at, 0], usual[at, 1]
+        row[Route.CITY_FEED_SLOWDOWN_NOW] = feed[at, 0] / (feed[at, 1] + 100)
+        row[Route.CITY_FEED_SLOWDOWN] = feed[at, 2] / (feed[at, 3] + 200)
+        row[Route.CITY_TRIP_SLOWDOWN_NOW] = trips[at, 0] / (trips[at, 1] + 8)
+        row[Route.CITY_TRIP_SLOWDOWN] = trips[at, 2] / (trips[at, 3] + 8)
+        row[Route.DRIVER_SLOWDOWN_NOW] = driver[at, 0] / (driver[at, 1] + 3)
+        row[Route.DRIVER_SLOWDOWN] = driver[at, 2] / (driver[at, 3] + 5)
+        row[Route.CITY_TRIP_WEIGHT] = trips[at, 3] / (trips[at, 3] + 30)
     return inputs
 
 
@@ -169,7 +172,7 @@ def _route_inputs(usual: Floats, reads: tuple[Floats, ...]) -> Floats:
 def _drivers(labels: Ints) -> Ints:
     """Key 0, which is never written, for a route without a driver."""
     keys = np.zeros(len(labels), np.int32)
-    for route, key in enumerate(labels[:, 0]):
+    for route, key in enumerate(labels[:, DRIVER]):
         keys[route] = key and key % (DRIVERS - 1) + 1
     return keys
 

@@ -8,6 +8,7 @@ import numpy as np
 from dseta.model_core.arrays import Array, Floats, Ints
 from dseta.model_core.arrays.kernels import kernel, positions
 from dseta.model_core.events.calendar import WEEK_SLOTS
+from dseta.model_core.events.fields import DRIVER
 from dseta.model_core.events.records import Routes
 from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.route_shape import Shape
@@ -98,13 +99,13 @@ def _of_routes(
     found = np.zeros((len(labels), 2), np.float32)
     for route in range(len(found)):  # a short loop, so that its cache misses overlap
         found[route, 0] = ends_s[links[offsets[route]], 0] + ends_s[links[offsets[route + 1] - 1], 1]
-    for route, driver in enumerate(positions(drivers, labels[:, 0])):
+    for route, driver in enumerate(positions(drivers, labels[:, DRIVER])):
         for turn in range(len(turn_s)):
             found[route, 0] += turn_s[turn] * measures[route, turn]
         habit = np.float32(0)
         for knot in range(habits.shape[1]):
             habit += habits[driver, knot] * knots[week_slots[route], knot]
-        found[route, 1] = habit if drivers[driver] == labels[route, 0] else 0
+        found[route, 1] = habit if drivers[driver] == labels[route, DRIVER] else 0
     return found
 
 

@@ -10,6 +10,7 @@ from scipy import sparse
 from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.arrays.kernels import kernel
 from dseta.model_core.events.calendar import WEEK_SLOTS, Calendar
+from dseta.model_core.events.fields import DRIVER
 from dseta.model_core.events.records import SLOT_S, Routes
 from dseta.model_core.roads.network import Network, pace_of
 from dseta.model_core.roads.places import cells, places
@@ -108,7 +109,7 @@ def fit_trips(profile: Profile, network: Network, calendar: Calendar, routes: Ro
         Term.of(END_S * _one_each(routes.links[at], len(network)), around)
         for at in (routes.offsets[:-1], routes.offsets[1:] - 1)
     )
-    drivers, driver = np.unique(np.append(0, routes.labels[:, 0]), return_inverse=True)
+    drivers, driver = np.unique(np.append(0, routes.labels[:, DRIVER]), return_inverse=True)
     own = np.arange(len(drivers))
     habit = Term.of(_one_each(driver[1:], len(drivers)), [(own, 0.02)], KNOTS[week_slots], [(own, 0.02)])
 

@@ -87,10 +87,10 @@ def solve(
         total_s = sum(seconds)
         error = (np.log(total_s * times) + (basis @ curve)[rows] - target) / NOISE
         softened = np.sqrt(1 + error**2)  # pseudo-Huber, so that a few wild trips count for little
-        slope = 2 * error / softened / NOISE
-        slopes = [(slope / total_s).astype(np.float32)] * len(terms) + [(slope / times).astype(np.float32)]
-        gradient = [(each * (by @ t.seconds)) @ t.sharing for t, each, by in zip(every, cells, slopes, strict=True)]
-        gradient.append(np.bincount(rows, slope, len(basis)) @ basis)
+        of_trips = 2 * error / softened / NOISE
+        of_terms = [(of_trips / total_s).astype(np.float32)] * len(terms) + [(of_trips / times).astype(np.float32)]
+        gradient = [(each * (by @ t.seconds)) @ t.sharing for t, each, by in zip(every, cells, of_terms, strict=True)]
+        gradient.append(np.bincount(rows, of_trips, len(basis)) @ basis)
         value = 2 * softened.sum() + unknowns @ unknowns / 2
         return value, (np.concatenate(gradient, dtype=scale.dtype) + unknowns) * scale
 

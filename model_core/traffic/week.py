@@ -37,6 +37,11 @@ KNOTS = np.hstack([_tents([2, 6.5, 8.5, 11, 14.5, 17, 19, 21.5]) * ~_REST, _tent
 )
 # A basis for the curves that the whole city shares.
 CURVES = _curves()
-# What a model is told of the departure.
-CLOCK = np.hstack([_waves(3), _REST, _REST * _waves(1), _WEEKDAY, _HOLIDAY]).astype(np.float32)
-LINK_CLOCK = 9  # the deep module sees this many columns of it
+# What a model is told of the departure. The deep module is not told the day.
+_OF_THE_DAY = {"wave": _waves(3), "rest": _REST, "rest_wave": _REST * _waves(1)}
+_WHICH_DAY = {"weekday": _WEEKDAY, "holiday": _HOLIDAY}
+CLOCK = np.hstack([*_OF_THE_DAY.values(), *_WHICH_DAY.values()]).astype(np.float32)
+TIME_OF_DAY, WHICH_DAY = (
+    [f"{name}/{at}" for name, columns in part.items() for at in range(columns.shape[1])]
+    for part in (_OF_THE_DAY, _WHICH_DAY)
+)

@@ -2,16 +2,18 @@
 
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 import torch
 
 from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.events.calendar import Calendar
-from dseta.model_core.events.records import LABELS, label_key
+from dseta.model_core.events.fields import Features, Transform, context, features_among
+from dseta.model_core.events.records import label_key, stacked
 from dseta.model_core.models.base import Model
 from dseta.model_core.models.batch import LinkBatch, RouteBatch, batches_of
 from dseta.model_core.roads.network import Network
@@ -22,7 +24,7 @@ from dseta.model_core.training.history import BUFFER_TRIPS, History, Segment, la
 from dseta.model_core.training.optimizer import TrainingBatch
 
 HELD_OUT_ONE_IN = 10
-# This share of trips is taught without live inputs, which is how a departure some hours ahead is asked about.
+# This share of trips is trained on without live inputs, which is how a departure some hours ahead is asked about.
 BLIND = 0.05
 
 
@@ -36,8 +38,9 @@ class TrainingContext:
     settings: LearningSettings
     tick: Callable[[], None] = field(default=lambda: None)  # called often; raises to stop the training
     device: str = "cpu"
-    # Trains a first wide-deep model, or tonight's from last night's, in other processes.
-    delegate: Callable[[TrainingContext, Model | None], Model] | None = None
+    features: Features = ()  # of the model that is being trained
+    # Trains a first model of some kind, or tonight's from last night's, in other processes.
+    delegate: Callable[[TrainingContext, str | Model], Model] | None = None
 
     def random(self) -> np.random.Generator:
         """Seeded by the time alone, so that a round is the same live and replayed."""
@@ -47,20 +50,34 @@ class TrainingContext:
         """The segments' trips, less the held-out ones of those in `withheld`."""
         whole = [self.history.trips(segment) for segment in segments if segment.trips and segment not in withheld]
         if parts := [self.history.trips(segment) for segment in segments if segment.trips and segment in withheld]:
-            trips = pl.concat(parts, rechunk=True)
+            trips = stacked(parts)
             whole.append(trips.filter(~held_out(trips)))
-        return pl.concat(whole, rechunk=True)
+        return stacked(whole)
 
     def holdout(self, trips: int) -> pl.DataFrame:
         """The held-out ones among this many of the latest trips."""
         recent = self.trips(latest(self.segments, trips))
         return recent.filter(held_out(recent))
 
+    def with_features(self, known: Features = ()) -> TrainingContext:
+        """With those that the newest trips have. A number that is not yet `known` is standardised by recent trips."""
+        newest = [segment for segment in self.segments if segment.trips][-1:]
+        offered = features_among(self.trips(newest).columns) if newest else ()
+        features, kept = [], {field.name: field for field in known}
+        for each in offered:
+            if each.kind == "label" or each.name in kept:
+                features.append(kept.get(each.name, each))
+            elif len(values := self.trips(latest(self.segments, BUFFER_TRIPS))[each.name].drop_nulls().to_numpy()):
+                logs = np.sign(values) * np.log1p(abs(values), dtype=float)
+                transform = Transform(log=True, centre=float(logs.mean()), scale=1 / float(logs.std() + 0.01))
+                features.append(msgspec.structs.replace(each, transform=transform))
+        return replace(self, features=tuple(features))
+
     def labels(self, segments: Sequence[Segment]) -> Ints:
-        """The keys of the drivers, vehicle types and kinds of weather that occur."""
-        found: set[tuple[str, str | None]] = set()
-        for frame in (self.history.trips(segment, LABELS) for segment in segments if segment.trips):
-            found.update((name, value) for name in LABELS for value in set(frame[name].to_list()))
+        """The keys of the labels that occur, and of the features themselves."""
+        names, found = [field.name for field in context("label", self.features)], {(f.name, "") for f in self.features}
+        for frame in (self.history.trips(segment, names) for segment in segments if segment.trips):
+            found.update((column.name, value) for column in frame for value in set(column.to_list()))
         return np.array([label_key(*label) for label in found], np.int64)
 
     def replay(self, passes: Sequence[Sequence[Segment]], withheld: Sequence[Segment] = ()) -> Iterator[TrainingBatch]:
@@ -80,7 +97,7 @@ class TrainingContext:
             return
         frames = [self.trips([segment], withheld).drop("link_times_s", "planned_links") for segment in group]
         for part in range(count):
-            yield pl.concat([frame.gather_every(count, part) for frame in frames], rechunk=True)
+            yield stacked(frame.gather_every(count, part) for frame in frames)
 
     def shuffled(self, trips: pl.DataFrame, batch_trips: int, random: np.random.Generator) -> Iterator[TrainingBatch]:
         if trips.is_empty():
@@ -91,18 +108,20 @@ class TrainingContext:
     def batched(
         self, trips: pl.DataFrame, batches: Iterable[Ints], random: np.random.Generator, counting: Floats | float = 1.0
     ) -> Iterator[TrainingBatch]:
-        """A lesson for each batch of rows. `counting` is a factor on each trip's weight."""
+        """One for each group of rows. `counting` is a factor on each trip's weight."""
         inputs, duration_s = Inputs.of(trips), trips["duration_s"].to_numpy()
         # Halfway between minding relative errors and minding seconds.
         weight = (counting * np.sqrt(trips["link_sum_s"].to_numpy() / 500)).astype(np.float32)
         for batch in batches:
             self.tick()
             rows, blind = map(distributed.own_share, (batch, random.random(len(batch)) < BLIND))
-            links, routes = batches_of(self.network, self.calendar, inputs.take(rows).without_live(blind))
-            lesson = TrainingBatch(
+            links, routes = batches_of(
+                self.network, self.calendar, inputs.take(rows).without_live(blind), self.features
+            )
+            made = TrainingBatch(
                 links, routes, torch.from_numpy(duration_s[rows]), torch.from_numpy(weight[rows]), len(batch)
             )
-            yield lesson if self.device == "cpu" else _moved(lesson, self.device)
+            yield made if self.device == "cpu" else _moved(made, self.device)
 
 
 def held_out(trips: pl.DataFrame) -> pl.Series:

@@ -7,7 +7,7 @@ from itertools import groupby
 import polars as pl
 
 from dseta.model_core.events.calendar import HOUR_S, Calendar
-from dseta.model_core.events.records import QUERIES, Routes
+from dseta.model_core.events.records import QUERIES, Routes, stacked
 from dseta.model_core.roads.network import Network
 from dseta.model_core.traffic.live import LiveTraffic
 from dseta.model_core.traffic.observation import beyond_any_jam, observe
@@ -31,7 +31,7 @@ def fit_profile(network: Network, calendar: Calendar, history: History, segments
     frames = (history.trips(each, [*QUERIES, "duration_s"]).gather_every(every) for each in chosen if each.trips)
     if trip_count(chosen) < FEWEST_TRIPS:
         return profile
-    trips = pl.concat(frames, rechunk=True)
+    trips = stacked(frames)
     routes, duration_s = Routes.of(trips), trips["duration_s"].to_numpy()
     del trips
     return fit_trips(profile, network, calendar, routes, duration_s)
@@ -60,7 +60,7 @@ def cross_fit(
         tick()
         *late, current = parts = list(hour)
         frames = [history.trips(part).with_columns(day=part.day) for part in parts if part.trips]
-        trips = pl.concat(frames) if frames else pl.DataFrame()
+        trips = stacked(frames) if frames else pl.DataFrame()
         observed = observe(traffic, [(0, profiles[fold(current)])], trips, history.readings(current), end - HOUR_S)
         traffic = observed.traffic
         for part in (*late, current):

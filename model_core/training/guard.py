@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import torch
 
+from dseta.model_core.accuracy.metrics import absolute_errors_s
 from dseta.model_core.arrays import Floats
 from dseta.model_core.events.calendar import Calendar
 from dseta.model_core.models.base import Model
@@ -16,9 +17,7 @@ SURE = 2.0  # standard errors
 
 
 def errors_s(model: Model, holdout: pl.DataFrame, calendar: Calendar) -> Floats:
-    with np.errstate(over="ignore"):
-        eta_s = np.exp(model.answer(Inputs.of(holdout), calendar)[:, 0])
-    return np.asarray(abs(eta_s - holdout["duration_s"].to_numpy()))
+    return absolute_errors_s(holdout["duration_s"].to_numpy(), model.eta_s(Inputs.of(holdout), calendar))
 
 
 def not_finite(model: torch.nn.Module, profile: Profile | None = None) -> str | None:

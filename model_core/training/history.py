@@ -28,7 +28,8 @@ class Segment:
 
 
 class History(Protocol):
-    def trips(self, segment: Segment, columns: Sequence[str] | None = None) -> pl.DataFrame: ...
+    def trips(self, segment: Segment, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """Given `columns`, those of them that it has."""
 
     def readings(self, segment: Segment) -> pl.DataFrame: ...
 

@@ -18,7 +18,7 @@ from dseta.model_core.models.operators import adagrad
 from dseta.model_core.training import distributed
 
 HUBER_DELTA = 0.1
-LEARNING_RATE, AT_BATCH = 4e-3, 256  # a smaller batch takes a smaller step
+LEARNING_RATE, AT_BATCH = 4e-3, 256  # a smaller batch has a smaller one
 WEIGHT_DECAY = 0.4
 FIRST_SQUARES = 10.0
 ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "fused": True, "amsgrad": False, "maximize": False}
@@ -44,16 +44,16 @@ def interval_loss(output: Tensor, target: Tensor) -> Tensor:
     return 0.5 * (TAIL * (below + above) + (miss - above).relu() + (-miss - below).relu())
 
 
-def loss_of(model: Model, lesson: TrainingBatch, teacher: Model | None, distillation: float) -> Tensor:
+def loss_of(model: Model, batch: TrainingBatch, teacher: Model | None, distillation: float) -> Tensor:
     """Equations 5 and 6 of DSETA, and the pinball loss of the interval."""
-    output, target = model(lesson.links, lesson.routes), lesson.duration_s.log()
+    output, target = model(batch.links, batch.routes), batch.duration_s.log()
     eta = output[:, 0]
     loss = huber(eta, target)
     if teacher is not None:
         with torch.no_grad():
-            taught = teacher(lesson.links, lesson.routes)[:, 0]
-        loss = loss + distillation * huber(eta, taught)
-    return (lesson.weight * loss + interval_loss(output, target)).sum()
+            distilled = teacher(batch.links, batch.routes)[:, 0]
+        loss = loss + distillation * huber(eta, distilled)
+    return (batch.weight * loss + interval_loss(output, target)).sum()
 
 
 class Optimizer:
@@ -63,9 +63,9 @@ class Optimizer:
     """
 
     def __init__(self, part: nn.Module, weight_decay: float = WEIGHT_DECAY) -> None:
-        self._tables = [module for module in part.modules() if isinstance(module, Embedding)]
-        self._squares = [large_zeros(len(t.weight)).fill_(FIRST_SQUARES).to(t.weight.device) for t in self._tables]
-        sparse = {table.weight for table in self._tables}
+        tables = [module for module in part.modules() if isinstance(module, Embedding)]
+        self._tables = [(t, large_zeros(len(t.weight)).fill_(FIRST_SQUARES).to(t.weight.device)) for t in tables]
+        sparse = {table.weight for table in tables}
         self._dense: list[Tensor] = [each for each in part.parameters() if each not in sparse]
         # The class `AdamW` would import torch's compiler, which takes over a second.
         means, squares = ([torch.zeros_like(each) for each in self._dense] for _ in range(2))
@@ -74,33 +74,34 @@ class Optimizer:
             adamw, exp_avgs=means, exp_avg_sqs=squares, state_steps=steps, weight_decay=weight_decay, **ADAM
         )
 
-    def step(self, loss: Tensor, learning_rate: float, pace: float) -> None:
-        """`pace` scales both the learning rate and the tables' own steps."""
-        weights = [*(table.weight for table in self._tables), *self._dense]
-        gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
-        sparse, dense = gradients[: len(self._tables)], list(gradients[len(self._tables) :])
-        touched = distributed.pooled(dense, [(gradient._indices()[0], gradient._values()) for gradient in sparse])
-        for table, squares, (rows, values) in zip(self._tables, self._squares, touched, strict=True):
-            adagrad(table.weight.data, squares, rows, values, pace * table.step)
+    def step(self, loss: Tensor, learning_rate: float, scale: float) -> None:
+        """`scale` is a factor on both that learning rate and the embeddings' own."""
+        found = [(table, squares, *lookup) for table, squares in self._tables for lookup in table.lookups]
+        gradients = torch.autograd.grad(loss, [*(values for *_, values in found), *self._dense], materialize_grads=True)
+        sparse = [(rows.flatten(), of.flatten(0, -2)) for (_, _, rows, _), of in zip(found, gradients, strict=False)]
+        dense = list(gradients[len(found) :])
+        for (table, squares, *_), touched in zip(found, distributed.pooled(dense, sparse), strict=True):
+            adagrad(table.weight.data, squares, *touched, scale * table.learning_rate)
+            table.lookups.clear()
         with torch.no_grad():
-            self._adam(params=self._dense, grads=dense, max_exp_avg_sqs=[], lr=learning_rate * pace)
+            self._adam(params=self._dense, grads=dense, max_exp_avg_sqs=[], lr=learning_rate * scale)
 
 
 def fit(
     model: Model,
     part: nn.Module,
-    lessons: Iterable[TrainingBatch],
+    batches: Iterable[TrainingBatch],
     trips: int,
-    pace: float,
+    scale: float,
     teacher: Model | None = None,
     distillation: float = 0,
 ) -> None:
-    """Move `part` of the model, and nothing else. Steps shrink to nothing over `trips`, which averages their noise."""
+    """Move `part` of the model, and nothing else. The learning rates start at `scale` and fall to 0 over `trips`."""
     optimizer, seen = Optimizer(part.train()), 0
-    for lesson in lessons:
-        step = pace * (1 - seen / trips)
-        seen += lesson.batch_trips
-        step *= min(1, seen / (0.05 * trips))  # Adam's first steps are blind
-        learning_rate = LEARNING_RATE * min(1, lesson.batch_trips / AT_BATCH)
-        optimizer.step(loss_of(model, lesson, teacher, distillation), learning_rate, step)
+    for batch in batches:
+        factor = scale * (1 - seen / trips)
+        seen += batch.batch_trips
+        factor *= min(1, seen / (0.05 * trips))  # Adam's first steps are blind
+        learning_rate = LEARNING_RATE * min(1, batch.batch_trips / AT_BATCH)
+        optimizer.step(loss_of(model, batch, teacher, distillation), learning_rate, factor)
     part.eval()

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 from dseta.model_core.events.messages import Stage, Verdict
 from dseta.model_core.models.base import LinkSum, Model
-from dseta.model_core.models.wide_deep import WideDeep
 from dseta.model_core.releases.release import Release, version_of
 from dseta.model_core.settings import AUTO, LearningSettings
 from dseta.model_core.traffic.profile import Profile
@@ -63,7 +62,7 @@ def _nightly(context: TrainingContext, live: Release) -> Outcome:
     # A store that began with another's model has too little, in its first week, to better that one's profile.
     young = len({segment.day for segment in context.segments}) < 7 and trips < last.profile.trips[0]
     profile = last.profile if young else _profile(context)
-    model: Model = last.model if isinstance(last.model, LinkSum) or not trips else _tonight(context, last.model)
+    model: Model = last.model if not last.model.spec.scheme or not trips else _tonight(context, last.model)
     fault = guard.not_finite(model, profile) or (
         None if model is last.model else nightly_fault(context, model, last.model)
     )
@@ -72,7 +71,7 @@ def _nightly(context: TrainingContext, live: Release) -> Outcome:
 
 
 def _tonight(context: TrainingContext, last_night: Model) -> Model:
-    train = context.delegate if context.delegate and isinstance(last_night, WideDeep) else stages.nightly
+    train = context.delegate if context.delegate and last_night.spec.distributed else stages.nightly
     return train(context, last_night)
 
 

@@ -1,24 +1,21 @@
 """Training from nothing, and which kind of model to serve."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from dseta.model_core.events.calendar import Calendar
-from dseta.model_core.models.base import LinkSum, Model
-from dseta.model_core.models.dagrn import Dagrn
-from dseta.model_core.models.weights import new_model
-from dseta.model_core.models.wide_deep import WideDeep
-from dseta.model_core.settings import AUTO
+from dseta.model_core.models.base import Model
+from dseta.model_core.models.weights import class_of, new_model
+from dseta.model_core.settings import AUTO, KINDS
 from dseta.model_core.training import guard, stages, thin_training
 from dseta.model_core.training.context import TrainingContext
 from dseta.model_core.training.history import latest, trip_count
 from dseta.model_core.training.optimizer import fit
 
-DAGRN_TRIPS = 6000  # `auto` trains no DAGRN on this many
 HOLDOUT_TRIPS = 20_000  # the latest trips, of which the held-out ones judge a first model
-REVISION_PACE = 0.1
+REVISION_SCALE = 0.1
 
 
 @dataclass(frozen=True)
@@ -31,16 +28,18 @@ def kinds_to_try(setting: str, trips: int) -> list[str]:
     """The first is the one to serve unless another is clearly better."""
     if setting != AUTO:
         return [setting]
-    return [Dagrn.kind, WideDeep.kind, LinkSum.kind] if trips < DAGRN_TRIPS else [WideDeep.kind, LinkSum.kind]
+    return [kind for kind in KINDS if trips < class_of(kind).spec.auto_below_trips]
 
 
 def first_model(context: TrainingContext, kind: str) -> Model:
     """One that has not learned from the trips of `context.holdout(HOLDOUT_TRIPS)`."""
-    recent = latest(context.segments, HOLDOUT_TRIPS)
-    if kind == WideDeep.kind:
-        return context.delegate(context, None) if context.delegate else stages.initial(context, kind, recent)
-    model = new_model(kind, context.network, seed=int(context.time))
-    return thin_training.train(model, context, context.trips(recent)) if isinstance(model, Dagrn) else model
+    if context.delegate and class_of(kind).spec.distributed:
+        return context.delegate(context, kind)
+    context, recent = context.with_features(), latest(context.segments, HOLDOUT_TRIPS)
+    model = new_model(kind, context.network, int(context.time), context.features)
+    if model.spec.scheme == "epochs":
+        return thin_training.train(model, context, context.trips(recent))
+    return stages.initial(context, model, recent) if model.spec.scheme else model
 
 
 def choose(models: Mapping[str, Model], holdout: pl.DataFrame, calendar: Calendar) -> Choice:
@@ -61,7 +60,9 @@ def choose(models: Mapping[str, Model], holdout: pl.DataFrame, calendar: Calenda
 
 def revise(context: TrainingContext, model: Model) -> Model:
     """Once a model has been judged, a gentle pass over all the recent trips teaches it the held-out ones too."""
-    if not isinstance(model, LinkSum):
+    if model.spec.scheme:
         recent = latest(context.segments, HOLDOUT_TRIPS)
-        fit(model, model, context.replay([recent]), trip_count(recent), REVISION_PACE)
+        fit(
+            model, model, replace(context, features=model.features).replay([recent]), trip_count(recent), REVISION_SCALE
+        )
     return model

@@ -1,26 +1,27 @@
-"""The three stages of DSETA §3.4. Each returns a new model, and leaves the one that it was given as it was."""
+"""The three stages of DSETA §3.4. The later two return a new model, and leave the last as it was."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
 from dseta.model_core.events.calendar import HOUR_S
 from dseta.model_core.models.base import Model
-from dseta.model_core.models.layers import Embedding, Vocabulary
-from dseta.model_core.models.weights import clone, fork, new_model
+from dseta.model_core.models.layers import Embedding
+from dseta.model_core.models.weights import clone, fork
 from dseta.model_core.training.context import TrainingContext, batch_for
 from dseta.model_core.training.history import Segment, latest, replay_order, trip_count
 from dseta.model_core.training.optimizer import fit
 
 DISTILLATION = 0.5
-HOURLY_PACE, NIGHTLY_PACE = 0.1, 0.6  # of the first training's, given plenty of trips
+HOURLY_SCALE, NIGHTLY_SCALE = 0.1, 0.6  # on the first training's learning rates, given plenty of trips
 FORGETTING, FORGOTTEN = 0.5, 1e-4
 
 
-def initial(context: TrainingContext, kind: str, withheld: Sequence[Segment] = ()) -> Model:
+def initial(context: TrainingContext, model: Model, withheld: Sequence[Segment] = ()) -> Model:
     """From nothing, on all the stored days. The fewer the trips, the more passes."""
-    model = _admitting(new_model(kind, context.network, seed=int(context.time)), context, context.segments)
+    model.admit(context.labels(context.segments))
     passes = [context.segments] * min(math.ceil(600 / trip_count(context.segments) ** 0.5), 6)
     fit(model.to(context.device), model, context.replay(passes, withheld), sum(map(trip_count, passes)), 1)
     return model.cpu()
@@ -32,25 +33,27 @@ def hourly(context: TrainingContext, last: Model, isolated: bool = True) -> Mode
     if trips.is_empty():
         return None
     model = fork(last) if isolated else clone(last)
-    lessons = context.shuffled(trips, batch_for(len(trips)), context.random())
-    pace = HOURLY_PACE * min(1, len(trips) / 128)  # a handful of trips is mostly noise
-    fit(model, model.deep if isolated else model, lessons, len(trips), pace)
+    batches = replace(context, features=last.features).shuffled(trips, batch_for(len(trips)), context.random())
+    scale = HOURLY_SCALE * min(1, len(trips) / 128)  # a handful of trips is mostly noise
+    fit(model, model.deep if isolated else model, batches, len(trips), scale)
     return model
 
 
 def nightly(context: TrainingContext, last_night: Model, distillation: float = DISTILLATION) -> Model:
     """§3.4.2 and §3.5.1: replay the window, the coming weekday last, held close to last night's model."""
     passes = replay_order(context.segments, context.calendar.day(context.time), context.settings.replay_days)
-    model = _admitting(clone(last_night), context, passes[0] + passes[1])
+    context = context.with_features(last_night.features)
+    teacher = last_night if context.features == last_night.features else clone(last_night, context.features)
+    model = clone(teacher).admit(context.labels(passes[0] + passes[1]))
     trips = sum(map(trip_count, passes))
-    pace = NIGHTLY_PACE * min(1, trips / 150_000) ** 0.5
+    scale = NIGHTLY_SCALE * min(1, trips / 150_000) ** 0.5
     # Each trip is replayed night after night, so tables that forgot nothing would come to know it by heart.
     for table in model.modules():
         if isinstance(table, Embedding):
-            table.weight.data *= 1 - FORGETTING * pace * table.step
+            table.weight.data *= 1 - FORGETTING * scale * table.learning_rate
             table.weight.data[table.weight.abs() < FORGOTTEN] = 0  # so that its row is no longer kept
-    lessons = context.replay(passes, last_day(context))
-    fit(model.to(context.device), model, lessons, trips, pace, last_night.to(context.device), distillation)
+    batches = context.replay(passes, last_day(context))
+    fit(model.to(context.device), model, batches, trips, scale, teacher.to(context.device), distillation)
     return model.cpu()
 
 
@@ -70,10 +73,3 @@ def last_hour(context: TrainingContext) -> pl.DataFrame:
 def last_day(context: TrainingContext) -> list[Segment]:
     """The segments whose held-out trips tonight's model must not see. Tomorrow's will learn from them."""
     return [segment for segment in latest(context.segments, 20_000) if segment.end > context.time - 24 * HOUR_S]
-
-
-def _admitting(model: Model, context: TrainingContext, segments: Sequence[Segment]) -> Model:
-    for module in model.modules():
-        if isinstance(module, Vocabulary):
-            module.admit(context.labels(segments))
-    return model

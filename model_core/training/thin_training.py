@@ -10,8 +10,8 @@ from torch import Tensor
 from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.events.calendar import DAY_SLOTS
 from dseta.model_core.events.records import Routes
-from dseta.model_core.models.dagrn import Dagrn
-from dseta.model_core.roads.route_shape import LENGTH_M, shape_of
+from dseta.model_core.models.base import Model
+from dseta.model_core.roads.route_shape import Measure, shape_of
 from dseta.model_core.traffic.inputs import Inputs
 from dseta.model_core.training.context import TrainingContext, held_out
 from dseta.model_core.training.optimizer import Optimizer, TrainingBatch, interval_loss
@@ -25,34 +25,34 @@ PEAK_HOURS = (7, 8, 17, 18)
 def strata_of(context: TrainingContext, routes: Routes, duration_s: Floats) -> Ints:
     """§2.1.2: whether each trip left at a peak hour, is among the longest third, and is among the slowest tenth."""
     day, slot = np.divmod(context.calendar.week_slots(routes.depart), DAY_SLOTS)
-    length_m = shape_of(routes, context.network).measures[:, LENGTH_M]
+    length_m = shape_of(routes, context.network).measures[:, Measure.LENGTH_M]
     peak = (day < 5) & np.isin(slot * 24 // DAY_SLOTS, PEAK_HOURS)
     long, speed = length_m > np.quantile(length_m, 2 / 3), length_m / duration_s
     return np.asarray(4 * peak + 2 * long + (speed < np.quantile(speed, 0.1)))
 
 
 def train(
-    model: Dagrn,
+    model: Model,
     context: TrainingContext,
     trips: pl.DataFrame,
     stratify: Callable[[TrainingContext, Routes, Floats], Ints] = strata_of,
-) -> Dagrn:
+) -> Model:
     """On those of `trips` that are not held out. The others say only when progress has stalled."""
     held = held_out(trips)
-    taught, holdout, random = trips.filter(~held), trips.filter(held), context.random()
-    routes, asked = Routes.of(taught), Inputs.of(holdout)
-    copies = expected_copies(stratify(context, routes, taught["duration_s"].to_numpy()))
-    model.labels.admit(routes.labels.ravel())
+    training, holdout, random = trips.filter(~held), trips.filter(held), context.random()
+    routes, asked = Routes.of(training), Inputs.of(holdout)
+    copies = expected_copies(stratify(context, routes, training["duration_s"].to_numpy()))
+    model.admit(routes.labels.ravel())
     optimizer, errors, cuts = Optimizer(model, WEIGHT_DECAY), list[float](), 0
-    for _ in range(model.recipe.most_epochs):
+    for _ in range(model.spec.most_epochs):
         batches = like_batches(draw(copies, random), np.diff(routes.offsets), random)
         model.train()
         # Slow trips are drawn more often, so they count for less each time, or every answer would be too long.
-        for lesson in context.batched(taught, batches, random, counting=1 / copies):
-            optimizer.step(_loss(model, lesson), model.recipe.learning_rate, CUT**cuts)
+        for batch in context.batched(training, batches, random, counting=1 / copies):
+            optimizer.step(_loss(model, batch), model.spec.learning_rate, CUT**cuts)
         output = torch.from_numpy(model.eval().answer(asked, context.calendar))
         errors.append(float(log_l1(output, holdout["duration_s"].to_torch()).mean()))
-        if len(errors) - 1 - np.argmin(errors) > model.recipe.patience:  # a plateau
+        if len(errors) - 1 - np.argmin(errors) > model.spec.patience:  # a plateau
             errors, cuts = [min(errors)], cuts + 1
         if cuts == CUTS:
             break
@@ -84,7 +84,7 @@ def like_batches(rows: Ints, links: Ints, random: np.random.Generator) -> Iterat
     return (batches[at] for at in random.permutation(len(batches)))
 
 
-def _loss(model: Dagrn, lesson: TrainingBatch) -> Tensor:
-    output = model(lesson.links, lesson.routes)
-    loss = log_l1(output, lesson.duration_s) + interval_loss(output, lesson.duration_s.log())
-    return (lesson.weight * loss).sum()
+def _loss(model: Model, batch: TrainingBatch) -> Tensor:
+    output = model(batch.links, batch.routes)
+    loss = log_l1(output, batch.duration_s) + interval_loss(output, batch.duration_s.log())
+    return (batch.weight * loss).sum()

@@ -1,6 +1,7 @@
 """Reading a raw frame field by field, noting the first rule that each row breaks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -8,9 +9,10 @@ import polars as pl
 
 from dseta.model_core.arrays import Flags, Floats, Ints
 from dseta.model_core.errors import InputError
+from dseta.model_core.events.fields import FIELDS, Field, features_among
 from dseta.model_core.validation.ids import as_ids, parse_ids, parse_lists, rows_with
 from dseta.model_core.validation.numbers import out_of_range, parse_numbers
-from dseta.model_core.validation.raw import LINE, MISSING, ROW, UNREADABLE, Broken, present
+from dseta.model_core.validation.raw import JSON_MARK, LINE, MISSING, ROW, UNREADABLE, Broken, is_text, present
 from dseta.model_core.validation.times import parse_times
 
 NOT_IDS = "must hold only ids, each text or an integer"
@@ -37,6 +39,10 @@ class Checks:
     @property
     def good(self) -> Flags:
         return np.equal(self._cause, 0)
+
+    def good_rows(self, columns: Mapping[str, Any]) -> pl.DataFrame:
+        rows, good = pl.DataFrame(columns, nan_to_null=True), self.good
+        return rows if good.all() else rows.filter(good)
 
     def faults(self) -> Iterator[tuple[int, str, str]]:
         """The row, field and reason of each row that broke a rule."""
@@ -67,16 +73,29 @@ class Checks:
                 self._cause[rows & self.good] = len(self._causes)
                 self._causes.append((field, reason))
 
-    def number(self, field: str, required: bool = False, unit: float = 1.0) -> Floats:
-        values, broken = parse_numbers(self._columns[field]) if field in self else (np.full(len(self), np.nan), {})
+    def number(self, name: str, required: bool = False, unit: float = 1.0) -> Floats:
+        field = _declared(name)
+        values, broken = parse_numbers(self._columns[name]) if name in self else (np.full(len(self), np.nan), {})
         values = values * unit
-        self.refuse(field, broken | out_of_range(field, values) | ({MISSING: np.isnan(values)} if required else {}))
+        self.refuse(field.key, broken | out_of_range(field, values) | ({MISSING: np.isnan(values)} if required else {}))
         return values
 
     def time(self, field: str, zone: ZoneInfo, required: bool = False) -> Floats:
+        """NaN where there is none, or a bad one."""
         values, broken = parse_times(self._columns[field], zone) if field in self else (np.full(len(self), np.nan), {})
         self.refuse(field, broken | ({MISSING: np.isnan(values)} if required else {}))
-        return values
+        return np.where(np.any([*broken.values()], axis=0), np.nan, values)
+
+    def label(self, name: str) -> pl.Series:
+        """As text. One of a team's own may also be true or false."""
+        if name not in self:
+            return self.nulls(pl.String())
+        field, column = _declared(name), self._columns[name]
+        if name not in FIELDS and (column.dtype == pl.Boolean or is_text(column)):
+            column = column.cast(pl.String).replace({JSON_MARK + word: word for word in ("true", "false")})
+        ids, broken = parse_ids(column)
+        self.refuse(field.key, broken)
+        return ids.cast(pl.String)
 
     def id(self, field: str, required: bool = False) -> pl.Series:
         """Integers or text."""
@@ -94,7 +113,7 @@ class Checks:
         items, offsets = self._list(field)
         values, broken = parse_numbers(items)
         values = values * unit
-        broken |= out_of_range(field, values) | {MISSING: np.isnan(values)}
+        broken |= out_of_range(FIELDS[field], values) | {MISSING: np.isnan(values)}
         self.refuse(field, {f"has an item that {reason}": rows_with(rows, offsets) for reason, rows in broken.items()})
         return values, offsets
 
@@ -109,9 +128,14 @@ class Checks:
         return items, offsets
 
 
-def require_columns(raw: pl.DataFrame, fields: Iterable[str], source: str) -> None:
+def _declared(name: str) -> Field:
+    return FIELDS.get(name) or features_among([name])[0]
+
+
+def require_columns(raw: pl.DataFrame, fields: Iterable[str], source: str, one_of: Sequence[str] = ()) -> None:
     """A table without a required column is an error of its own, not one reject for every row."""
-    if missing := [field for field in fields if field not in raw]:
+    missing = [field for field in fields if field not in raw]
+    if missing := missing + ([] if any(field in raw for field in one_of) else [*one_of[:1]]):
         if UNREADABLE in raw and not raw[UNREADABLE].has_nulls() and len(raw):
             raise InputError(f"{source}, line {raw[LINE][0]}: the line {raw[UNREADABLE][0]}, and no other can be read")
         found = ", ".join(name for name in raw.columns if not name.startswith("#"))[:300] or "none"

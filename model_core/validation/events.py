@@ -1,27 +1,24 @@
 """The rules for trips and traffic readings."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, get_args
 from zoneinfo import ZoneInfo
 
 import msgspec
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
-from dseta.model_core.arrays import Array, Floats, Ints
+from dseta.model_core.arrays import Floats, Ints, flatten, nest_or_null
 from dseta.model_core.errors import InputError
-from dseta.model_core.events.layout import KMH_PER, SECONDS_PER, STANDARD, LayoutSettings, TrafficField, TripField
-from dseta.model_core.events.records import NUMBERS, READINGS, SLOT_S, TRIPS, Events, Reject
+from dseta.model_core.events.fields import FIELDS, MAX_DURATION_S, MAX_SPEED_KMH, RECORD_CHARS, ROUTE_FORMS
+from dseta.model_core.events.layout import KMH_PER, SECONDS_PER, STANDARD, Kind, LayoutSettings
+from dseta.model_core.events.records import READINGS, SLOT_S, TRIPS, Events, Reject, stacked
 from dseta.model_core.roads.network import Network
 from dseta.model_core.validation.checks import Checks, require_columns
-from dseta.model_core.validation.numbers import MAX_DURATION_S, MAX_SPEED_KMH, out_of_range
-from dseta.model_core.validation.raw import JSON_MARK, RECORD_CHARS, TEXT, follow_paths
-from dseta.model_core.validation.routes import check_context, check_planned_route, check_route, inner_length_m, single
+from dseta.model_core.validation.numbers import out_of_range
+from dseta.model_core.validation.raw import JSON_MARK, TEXT, follow_paths
+from dseta.model_core.validation.routes import check_query, check_route, inner_length_m, single
 
-TRIP_FIELDS: tuple[str, ...] = get_args(TripField)
-TRAFFIC_FIELDS: tuple[str, ...] = get_args(TrafficField)
 MAX_REJECTS = 500_000  # in one table; past this the table as a whole is wrong
 
 TOO_FAST = f"is too short: the route would be driven at over {MAX_SPEED_KMH} km/h"
@@ -41,63 +38,67 @@ class EventRules:
 
     def trips(self, checks: Checks) -> pl.DataFrame:
         """The good rows; `checks` is left knowing the others."""
-        unit = SECONDS_PER[self.layout.duration_unit]
+        unit, features = SECONDS_PER[self.layout.duration_unit], self.layout.own
         trip_id = checks.id("trip_id", required=True).cast(pl.String)
-        depart = checks.time("depart", self.zone, required=True)
-        duration_s: Floats
-        if "arrive" in self.layout.trips:
-            timed_by, duration_s = "arrive", checks.time("arrive", self.zone, required=True) - depart
-            (outside,) = out_of_range("duration_s", duration_s).values()
-            checks.refuse(timed_by, {BAD_ARRIVAL: outside})
-        else:
-            timed_by, duration_s = "duration_s", checks.number("duration_s", required=True, unit=unit)
-        labels, numbers = check_context(checks)
-        links, offsets = check_route(checks, self.network, numbers)
-        driven_m = inner_length_m(links, offsets, self.network.length_m)
-        checks.refuse(timed_by, {TOO_FAST: driven_m * (3.6 / MAX_SPEED_KMH) > duration_s})
-        columns = {
-            "trip_id": trip_id,
-            "time": np.fmax(depart + duration_s, checks.time("received_at", self.zone)),
-            "depart": depart,
-            "links": _lists(links, offsets),
-            **labels,
-            **{name: np.ascontiguousarray(numbers[:, column]) for column, name in enumerate(NUMBERS)},
-            "duration_s": single(duration_s),
-            "link_times_s": _lists(*_check_link_times(checks, offsets, duration_s, unit)),
-            "planned_links": _lists(*check_planned_route(checks, self.network)),
+        depart, duration_s, time = trip_times(checks, self.zone, self.layout)
+        columns = check_query(checks, self.network, features)
+        columns |= {"trip_id": trip_id, "time": time, "depart": depart, "duration_s": single(duration_s)}
+        links, offsets = flatten(columns["links"])
+        too_fast = inner_length_m(links, offsets, self.network.length_m) * (3.6 / MAX_SPEED_KMH) > duration_s
+        checks.refuse("arrive" if "arrive" in self.layout.trips else "duration_s", {TOO_FAST: too_fast})
+        start_m, end_m = np.full((2, len(checks)), np.nan)
+        columns |= {
+            "link_times_s": nest_or_null(*_check_link_times(checks, offsets, duration_s, unit)),
+            "planned_links": check_route(checks, self.network, start_m, end_m, "planned_"),
             "baseline_eta_s": single(checks.number("baseline_eta_s", unit=unit)),
         }
-        return _good_rows(pl.DataFrame(columns, nan_to_null=True), checks)
+        return checks.good_rows({name: columns[name] for name in (*TRIPS, *(field.name for field in features))})
 
     def readings(self, checks: Checks) -> pl.DataFrame:
         """The good rows; `checks` is left knowing the others."""
         link = self.network.index.of_column(checks.id("link_id", required=True))
-        start = checks.time("slot_start", self.zone, required=True)
+        slot, time = reading_times(checks, self.zone, self.traffic_lag_s)
         speed_kmh = checks.number("speed_kmh", required=True, unit=KMH_PER[self.layout.speed_unit])
-        flow = checks.number("flow")
-        received = checks.time("received_at", self.zone)
-        slot = np.floor(np.where(checks.good, start, 0) / SLOT_S)
-        end = (slot + 1) * SLOT_S
-        columns = {
-            "time": np.where(np.isnan(received), end + self.traffic_lag_s, np.maximum(received, end)),
-            "link": link,
-            "slot": slot.astype(np.int32),
-            "speed_kmh": single(speed_kmh),
-            "flow": single(np.where(np.isnan(flow), 1, flow)),
-        }
-        return _good_rows(pl.DataFrame(columns), checks)
+        flow = np.nan_to_num(checks.number("flow"), nan=1)
+        return checks.good_rows(dict(zip(READINGS, (time, link, slot, single(speed_kmh), single(flow)), strict=True)))
 
     def events(self, trips: RawTable | None, traffic: RawTable | None) -> Events:
         """Both tables, each sorted by when its rows became known."""
         rejects: list[Reject] = []
-        timed_by = "arrive" if "arrive" in self.layout.trips else "duration_s"
-        trip_checks = _checked(trips, self.layout.trips, ("trip_id", "depart", timed_by, "links"), rejects)
-        traffic_checks = _checked(traffic, self.layout.traffic, ("link_id", "slot_start", "speed_kmh"), rejects)
+        checked = map(self.trips, _checked(trips, self.layout, "trips", rejects))
         return Events(
-            _sorted_trips(map(self.trips, trip_checks)),
-            _sorted_readings(map(self.readings, traffic_checks)),
+            stacked([TRIPS.to_frame(), *checked]).sort("time", maintain_order=True),
+            _sorted_readings(map(self.readings, _checked(traffic, self.layout, "traffic", rejects))),
             rejects,
         )
+
+
+def trip_times(checks: Checks, zone: ZoneInfo, layout: LayoutSettings) -> tuple[Floats, Floats, Floats]:
+    """When each trip left, how long it took, and when it became known."""
+    depart = checks.time("depart", zone, required=True)
+    duration_s: Floats
+    if "arrive" in layout.trips:
+        duration_s = checks.time("arrive", zone, required=True) - depart
+        (outside,) = out_of_range(FIELDS["duration_s"], duration_s).values()
+        checks.refuse("arrive", {BAD_ARRIVAL: outside})
+    else:
+        duration_s = checks.number("duration_s", required=True, unit=SECONDS_PER[layout.duration_unit])
+    return depart, duration_s, np.fmax(depart + duration_s, checks.time("received_at", zone))
+
+
+def reading_times(checks: Checks, zone: ZoneInfo, lag_s: float) -> tuple[Ints, Floats]:
+    """Each reading's slot, and when it became known."""
+    slot = np.floor(np.nan_to_num(checks.time("slot_start", zone, required=True)) / SLOT_S)
+    end, received = (slot + 1) * SLOT_S, checks.time("received_at", zone)
+    return slot.astype(np.int32), np.where(np.isnan(received), end + lag_s, np.maximum(received, end))
+
+
+def in_layout(raw: pl.DataFrame, layout: LayoutSettings, kind: Kind, source: str | None) -> pl.DataFrame:
+    """With each field under its own name. Given its `source`, it must have the required ones."""
+    rows = follow_paths(raw, layout.paths(kind))
+    if source:
+        require_columns(rows, layout.required(kind), source, ROUTE_FORMS if kind == "trips" else ())
+    return rows
 
 
 @dataclass(frozen=True)
@@ -122,20 +123,13 @@ def events_of(
     )
 
 
-def _checked(
-    table: RawTable | None,
-    paths: Mapping[Any, str],
-    required: Iterable[str],
-    rejects: list[Reject],
-) -> Iterator[Checks]:
+def _checked(table: RawTable | None, layout: LayoutSettings, kind: Kind, rejects: list[Reject]) -> Iterator[Checks]:
     """Hand out each slice to be checked, then add what it broke to `rejects`."""
     if table is None:
         return
     before = len(rejects)
     for number, raw in enumerate(table.slices):
-        checks = Checks(follow_paths(raw, paths))
-        if number == 0:
-            require_columns(checks.raw, required, table.source)
+        checks = Checks(in_layout(raw, layout, kind, table.source if number == 0 else None))
         yield checks
         faults = list(checks.faults())
         if len(rejects) - before + len(faults) > MAX_REJECTS:
@@ -170,20 +164,6 @@ def _check_link_times(checks: Checks, route_offsets: Ints, duration_s: Floats, u
         broken = {NOT_ONE_EACH: counts != np.diff(route_offsets), NOT_THE_DURATION: apart}
         checks.refuse("link_times_s", {reason: rows & (counts > 0) for reason, rows in broken.items()})
     return single(times), offsets
-
-
-def _lists(values: Array, offsets: Ints) -> pl.Series:
-    """A list column in which an empty list is null."""
-    return pl.Series(pa.LargeListArray.from_arrays(offsets, values, mask=pa.array(offsets[1:] == offsets[:-1])))
-
-
-def _good_rows(rows: pl.DataFrame, checks: Checks) -> pl.DataFrame:
-    good = checks.good
-    return rows if good.all() else rows.filter(good)
-
-
-def _sorted_trips(slices: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    return pl.concat([TRIPS.to_frame(), *slices]).sort("time", maintain_order=True).rechunk()
 
 
 def _sorted_readings(slices: Iterable[pl.DataFrame]) -> pl.DataFrame:

@@ -37,9 +37,9 @@ def check_fixes(checks: Checks, zone: ZoneInfo | None) -> pl.DataFrame:
         "time": checks.time("time", zone or cast(ZoneInfo, _NoZone()), required=True),
         "lon": _degrees(checks, "lon"),
         "lat": _degrees(checks, "lat"),
-        **{name: checks.id(name).cast(pl.String) for name in CARRIED},
+        **{name: checks.label(name) for name in CARRIED},
     }
-    return pl.DataFrame(columns).filter(checks.good)
+    return checks.good_rows(columns)
 
 
 def _degrees(checks: Checks, field: str) -> Floats:

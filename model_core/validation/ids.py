@@ -69,11 +69,11 @@ def parse_lists(column: pl.Series) -> tuple[pl.Series, Ints, Broken]:
     texts = column.cast(pl.String)
     if not texts.str.contains(f"[\\[{JSON_MARK}]").any():
         return parse_lists(trimmed(texts).str.extract_all(_WORD))
-    values = [_split(text or "") for text in texts.to_list()]
+    values = [split_list(text or "") for text in texts.to_list()]
     return *flatten_values(values), {NOT_A_LIST: np.array([items is None for items in values])}
 
 
-def _split(text: str) -> list[object] | None:
+def split_list(text: str) -> list[object] | None:
     bare = text.strip(SPACE + JSON_MARK)
     if not text.startswith(JSON_MARK) and not bare.startswith("["):
         return re.findall(_WORD, bare)

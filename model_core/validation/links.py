@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 import shapely
 
-from dseta.model_core.arrays import Array, Flags, Floats, Ints, flatten, nest
+from dseta.model_core.arrays import Array, Flags, Floats, Ints, flatten, nest_or_null
 from dseta.model_core.errors import InputError
 from dseta.model_core.roads.network import LINKS, Network
 from dseta.model_core.validation.checks import Checks, require_columns
@@ -78,9 +78,7 @@ def _check_ids(checks: Checks, field: str, dtype: pl.DataType) -> pl.Series:
     ids, offsets = checks.id_list(field)
     ids = ids.cast(dtype, strict=False)
     checks.refuse(field, {"must hold only integers": rows_with(~present(ids), offsets)})
-    return nest(field, ids.to_arrow(compat_level=pl.CompatLevel.oldest()), offsets).set(
-        pl.Series(np.diff(offsets) == 0), None
-    )
+    return nest_or_null(ids.to_arrow(compat_level=pl.CompatLevel.oldest()), offsets)
 
 
 def _check_geometry(checks: Checks) -> pl.Series:

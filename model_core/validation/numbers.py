@@ -4,32 +4,10 @@ import numpy as np
 import polars as pl
 
 from dseta.model_core.arrays import Floats
-from dseta.model_core.validation.raw import Broken, is_text, present, trimmed, with_reasons
+from dseta.model_core.events.fields import Field
+from dseta.model_core.validation.raw import Broken, is_text, present, trimmed
 
 NOT_A_NUMBER = "must be a number, written like 1234.5"
-MAX_DURATION_S = 86_400
-MAX_SPEED_KMH = 300
-MAX_LENGTH_M = 500_000
-
-RANGES = {
-    "duration_s": (1, MAX_DURATION_S),
-    "link_times_s": (0, MAX_DURATION_S),
-    "baseline_eta_s": (0, MAX_DURATION_S),
-    "rain_mm": (0, 1000),
-    "visibility_km": (0, 500),
-    "start_offset_m": (0, MAX_LENGTH_M),
-    "end_offset_m": (0, MAX_LENGTH_M),
-    "speed_kmh": (0, MAX_SPEED_KMH),
-    "flow": (0, 100_000),
-    "length_m": (0, MAX_LENGTH_M),
-    "speed_limit_kmh": (1, MAX_SPEED_KMH),
-    "lanes": (0, 50),
-}
-
-
-def numbers(column: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """A required column as finite Float64, and for each row why it is not one, or null."""
-    return with_reasons(column.name, *parse_numbers(column))
 
 
 def parse_numbers(column: pl.Series) -> tuple[Floats, Broken]:
@@ -45,6 +23,5 @@ def parse_numbers(column: pl.Series) -> tuple[Floats, Broken]:
     return values, {NOT_A_NUMBER: np.isinf(values) | (parsed.is_null() & text.ne("")).fill_null(False).to_numpy()}
 
 
-def out_of_range(field: str, values: Floats) -> Broken:
-    low, high = RANGES[field]
-    return {f"must be from {low} to {high}": (values < low) | (values > high)}
+def out_of_range(field: Field, values: Floats) -> Broken:
+    return {f"must be from {field.low} to {field.high}": (values < field.low) | (values > field.high)}

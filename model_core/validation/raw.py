@@ -23,7 +23,6 @@ LINE, ROW, UNREADABLE, TEXT = "#line", "#row", "#unreadable", "#text"
 JSON_MARK = SEPARATOR
 SPACE = " \t\r\n\xa0"
 EXACT_BELOW = 2**53  # larger floats have lost digits
-RECORD_CHARS = 500
 MISSING = "is missing"
 NOT_UTF8 = "is not UTF-8 text"
 NOT_AN_OBJECT = "must be a JSON object"
@@ -107,25 +106,15 @@ def present(column: pl.Series) -> Flags:
     return column.is_not_null().to_numpy() if column.has_nulls() else np.ones(len(column), np.bool_)
 
 
-def with_reasons(name: str, values: Any, broken: Broken) -> tuple[pl.Series, pl.Series]:
-    """Required values, NaN where there is none, as a column with nulls and a column that says why."""
-    codes = np.isnan(values).astype(np.uint32)
-    for code, rows in enumerate(broken.values(), 2):
-        codes[rows] = code
-    reasons = pl.Series("reason", [None, MISSING, *broken], pl.String).gather(codes)
-    return pl.Series(name, np.where(codes > 0, np.nan, values), nan_to_null=True), reasons
-
-
 def column_name(name: str) -> str:
     """How a header or a key is spelt in a raw frame: `Trip ID` is `trip_id`."""
     return "_".join(name.lower().replace("-", " ").replace("#", " ").split())
 
 
-def follow_paths(raw: pl.DataFrame, paths: Mapping[Any, str]) -> pl.DataFrame:
+def follow_paths(raw: pl.DataFrame, paths: Mapping[str, str]) -> pl.DataFrame:
     """Give each field the values at its path. A field whose path leads nowhere has no column."""
-    if not paths:
+    if not (found := {field: _follow(raw, path) for field, path in paths.items() if path != field}):
         return raw
-    found = {field: _follow(raw, path) for field, path in paths.items()}
     kept = raw.drop(*(field for field, column in found.items() if column is None), strict=False)
     return kept.with_columns(column.alias(field) for field, column in found.items() if column is not None)
 

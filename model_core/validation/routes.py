@@ -1,15 +1,21 @@
-"""The rules that queries and trips share: a route on the network, and its context."""
+"""The rules that queries and trips share: a route in any of its forms, and its context."""
+
+from collections import defaultdict
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from dseta.model_core.arrays import Floats, Ints
+from dseta.model_core.arrays import Floats, Ints, nest_or_null, offsets_of
 from dseta.model_core.arrays.kernels import kernel
-from dseta.model_core.events.records import LABELS, NUMBERS
+from dseta.model_core.errors import QueryError
+from dseta.model_core.events.fields import END, MAX_ROUTE_LINKS, ROUTE_FORMS, START, Features, context
+from dseta.model_core.matching.route_formats import route_of
 from dseta.model_core.roads.network import Network
 from dseta.model_core.validation.checks import Checks
+from dseta.model_core.validation.ids import split_list
+from dseta.model_core.validation.raw import JSON_MARK, parse_json
 
-MAX_ROUTE_LINKS = 20_000
 # Two maps give the same road slightly different lengths.
 OFFSET_SLACK, OFFSET_SLACK_M = 1.1, 25.0
 
@@ -24,38 +30,48 @@ ROUTE_FAULTS = (
     ("start_offset_m", "lies beyond the end of the first link"),
     ("end_offset_m", "lies beyond the end of the last link"),
 )
-START, END = NUMBERS.index("start_offset_m"), NUMBERS.index("end_offset_m")
 
 
-def check_context(checks: Checks) -> tuple[dict[str, pl.Series], Floats]:
-    """The labels, and the numbers as [rows, NUMBERS]."""
-    labels = {name: checks.id(name).cast(pl.String) for name in LABELS}
-    numbers = np.full((len(checks), len(NUMBERS)), np.nan, np.float32)
-    for column, name in enumerate(NUMBERS):
-        if name in checks:
-            numbers[:, column] = single(checks.number(name))
-    return labels, numbers
+def check_query(checks: Checks, network: Network, features: Features) -> dict[str, Any]:
+    """The columns of `QUERIES` but `depart`, and those of the features."""
+    labels = {field.name: checks.label(field.name) for field in context("label", features)}
+    numbers = {field.name: single(checks.number(field.name)) for field in context("number", features)}
+    links = check_route(checks, network, numbers["start_offset_m"], numbers["end_offset_m"])
+    return {"links": links, **labels, **numbers}
 
 
-def check_route(checks: Checks, network: Network, numbers: Floats) -> tuple[Ints, Ints]:
-    """The network's rows for `links`, and each route's offset into them."""
-    ids, offsets = checks.id_list("links")
+def check_route(checks: Checks, network: Network, start_m: Floats, end_m: Floats, prefix: str = "") -> pl.Series:
+    """Each route as rows of the network. A shape fills in the offsets that are missing. Only a plan may be absent."""
+    ids, offsets = checks.id_list(f"{prefix}links")
     links = network.index.of_column(ids)
-    codes = route_faults(links, offsets, numbers, network.length_m)
-    if codes.any():
+    if forms := {form: checks.raw[prefix + form] for form in ROUTE_FORMS[1:] if prefix + form in checks}:
+        routes, faults = np.split(links, offsets[1:-1]), defaultdict[tuple[str, str], list[int]](list)
+        for row in np.flatnonzero((np.diff(offsets) == 0) & checks.good).tolist():
+            try:
+                if found := route_of({form: _value(form, column[row]) for form, column in forms.items()}, network):
+                    given = start_m[row], end_m[row]
+                    routes[row], (start_m[row], end_m[row]) = found[0], np.where(np.isnan(given), found[1:], given)
+            except QueryError as error:
+                faults[prefix + error.field, error.reason].append(row)
+        for (field, reason), rows in faults.items():
+            checks.refuse(field, {reason: np.bincount(rows, minlength=len(checks)) > 0})
+        links, offsets = np.concatenate(routes, dtype=np.int32), offsets_of(np.array([*map(len, routes)]))
+    numbers = np.full((len(checks), max(START, END) + 1), np.nan, np.float32)
+    numbers[:, START], numbers[:, END] = start_m, end_m
+    if (codes := route_faults(links, offsets, numbers, network.length_m)).any():
         for code, (field, reason) in enumerate(ROUTE_FAULTS, 1):
-            checks.refuse(field, {reason: codes == code})
-    return links, offsets
+            if not (prefix and reason == EMPTY):
+                checks.refuse(prefix + field, {reason: codes == code})
+    return nest_or_null(links, offsets)
 
 
-def check_planned_route(checks: Checks, network: Network) -> tuple[Ints, Ints]:
-    """As `check_route`, but a trip need not have one."""
-    ids, offsets = checks.id_list("planned_links")
-    links = network.index.of_column(ids)
-    codes = route_faults(links, offsets, np.full((len(checks), len(NUMBERS)), np.nan, np.float32), network.length_m)
-    broken = {reason: codes == code for code, (_, reason) in enumerate(ROUTE_FAULTS, 1) if reason != EMPTY}
-    checks.refuse("planned_links", broken)
-    return links, offsets
+def _value(form: str, cell: Any) -> Any:
+    """A cell of a raw frame, as a query would have it."""
+    if not isinstance(cell, str):
+        return cell.to_list() if isinstance(cell, pl.Series) else cell
+    if form == "osm_nodes":
+        return split_list(cell) or cell
+    return parse_json(cell.removeprefix(JSON_MARK)) or cell if form == "geojson" else cell or None
 
 
 def single(values: Floats) -> Floats:

@@ -1,14 +1,14 @@
 """JSON Schemas of the topics' messages in the standard layout, built from the limits that the rules use."""
 
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import msgspec
 
+from dseta.model_core.events.fields import MAX_ROUTE_LINKS, READING, ROUTE_FORMS, TRIP, Features, Field
 from dseta.model_core.events.messages import Alert
-from dseta.model_core.events.records import LABELS, NUMBERS, Reject
+from dseta.model_core.events.records import Reject
 from dseta.model_core.validation.ids import MAX_ID_BYTES, MAX_SHARED_CHARS
-from dseta.model_core.validation.numbers import RANGES
-from dseta.model_core.validation.routes import MAX_ROUTE_LINKS
 from dseta.model_core.validation.times import EARLIEST, LATEST
 
 Schema = dict[str, Any]
@@ -16,7 +16,6 @@ Schema = dict[str, Any]
 ID: Schema = {"type": ["string", "integer"], "minLength": 1, "maxLength": MAX_ID_BYTES}
 ID |= {"minimum": -(2**63), "maximum": 2**64 - 1}  # few JSON libraries keep a longer integer whole
 SHARED_ID = ID | {"maxLength": MAX_SHARED_CHARS}
-ROUTE: Schema = {"type": "array", "items": ID, "minItems": 1, "maxItems": MAX_ROUTE_LINKS}
 TIME: Schema = {
     "description": "ISO 8601, or epoch seconds or milliseconds. No offset means the city's zone.",
     "anyOf": [
@@ -28,12 +27,22 @@ _DEGREES: Schema = {"type": "number", "minimum": -180, "maximum": 180}
 _NULL: Schema = {"type": "null"}
 
 
-def number(field: str) -> Schema:
-    low, high = RANGES[field]
-    return {"type": "number", "minimum": low, "maximum": high}
+_OF_KIND: dict[str, Schema] = {
+    "id": ID,
+    "label": ID,
+    "time": TIME,
+    "links": {"type": "array", "items": ID, "minItems": 1, "maxItems": MAX_ROUTE_LINKS},
+    "osm_nodes": {"type": "array", "items": {"type": "integer"}, "minItems": 2},
+    "geojson": {"type": "object", "description": "A LineString, or a Feature that holds one."},
+    "polyline": {"type": "string", "description": "An encoded polyline, of precision 5 or 6."},
+}
 
 
-CONTEXT = {**dict.fromkeys(LABELS, ID), **{field: number(field) for field in NUMBERS}}
+def _schema(field: Field) -> Schema:
+    number = {"type": "number", "minimum": field.low, "maximum": field.high}
+    if field.kind == "label" and field.key != field.name:
+        return ID | {"type": [*ID["type"], "boolean"]}
+    return _OF_KIND.get(field.kind) or (_array(number) if field.kind == "numbers" else number)
 
 
 def _record(description: str, required: dict[str, Schema], optional: dict[str, Schema]) -> Schema:
@@ -45,26 +54,20 @@ def _array(items: Schema) -> Schema:
     return {"type": "array", "items": items, "minItems": 1}
 
 
-_TRIP = _record(
-    "A completed trip.",
-    {"trip_id": ID, "depart": TIME, "duration_s": number("duration_s"), "links": ROUTE},
-    {
-        **CONTEXT,
-        "link_times_s": _array(number("link_times_s")),
-        "planned_links": ROUTE,
-        "baseline_eta_s": number("baseline_eta_s"),
-        "received_at": TIME,
-    },
-)
-_READING = _record(
-    "One link's speed in a five-minute slot.",
-    {"link_id": ID, "slot_start": TIME, "speed_kmh": number("speed_kmh")},
-    {"flow": number("flow"), "received_at": TIME},
-)
-_SLOT = _record(
-    "The speeds of many links in a slot, as arrays of one length.",
-    {"link_id": _array(ID), "slot_start": TIME, "speed_kmh": _array(number("speed_kmh"))},
-    {"flow": _array(number("flow")), "received_at": TIME},
+def _declared(description: str, fields: Sequence[Field], arrays: Collection[str] = ()) -> Schema:
+    schemas = {f.key: _array(_schema(f)) if f.key in arrays else _schema(f) for f in fields if f.key != "arrive"}
+    return _record(description, {f.key: schemas.pop(f.key) for f in fields if f.required}, schemas)
+
+
+def routed_schema(description: str, fields: Sequence[Field]) -> Schema:
+    """Of a trip or a query, which needs a route in some form."""
+    forms = [{"required": [form], "properties": {form: {"not": _NULL}}} for form in ROUTE_FORMS]
+    return _declared(description, fields) | {"anyOf": forms}
+
+
+_READING = _declared("One link's speed in a five-minute slot.", READING)
+_SLOT = _declared(
+    "The speeds of many links in a slot, as arrays of one length.", READING, ("link_id", "speed_kmh", "flow")
 )
 _ABOUT_TRACE = {"driver_id": ID, "vehicle_type": ID, "end": {"type": "boolean"}}
 _FIX = _record("A GPS fix.", {"trip_id": ID, "time": TIME, "lon": _DEGREES, "lat": _DEGREES}, _ABOUT_TRACE)
@@ -76,7 +79,6 @@ _TRACE = _record(
 _END = _record("The end of a trip.", {"trip_id": ID, "end": {"const": True}}, {"lon": _NULL, "lat": _NULL})
 
 _MESSAGES = {
-    "trips": _TRIP,
     "traffic": {"anyOf": [_READING, _SLOT]},
     "gps": {"anyOf": [_FIX, _TRACE, _END]},
     "rejected": msgspec.json.schema(Reject),
@@ -84,6 +86,7 @@ _MESSAGES = {
 }
 
 
-def topic_schema(topic: str) -> Schema:
+def topic_schema(topic: str, features: Features = ()) -> Schema:
     """What needs the network, or two fields at once, is beyond a schema: `dseta check` tries that."""
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"dseta {topic}", **_MESSAGES[topic]}
+    message = routed_schema("A completed trip.", (*TRIP, *features)) if topic == "trips" else _MESSAGES[topic]
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"dseta {topic}", **message}

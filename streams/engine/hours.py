@@ -7,7 +7,7 @@ from itertools import chain
 import polars as pl
 
 from dseta.model_core.events.calendar import Calendar
-from dseta.model_core.events.records import SLOT_S
+from dseta.model_core.events.records import SLOT_S, stacked
 from dseta.model_core.traffic.live import HINDSIGHT_S
 from dseta.model_core.traffic.observation import beyond_any_jam
 from dseta.model_core.traffic.profile import Profile
@@ -44,7 +44,7 @@ class OpenHour:
         today = self._calendar.day(end - 1)
         days, trips, ratio = {today: pl.DataFrame()}, None, None
         if frames:
-            trips = pl.concat(frames)
+            trips = stacked(frames)
             ratio = beyond_any_jam(trips) if profile.trips[0] >= TRUSTED_PROFILE_TRIPS else None
             # A late trip joins the day on which it arrived.
             arrived = self._calendar.days(trips["depart"].to_numpy() + trips["duration_s"].to_numpy() - 1).clip(

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from dseta.model_core.arrays import Floats, exploded
-from dseta.model_core.events.records import READINGS, SLOT_S, TRIPS, Events
+from dseta.model_core.events.records import READINGS, SLOT_S, TRIPS, Events, stacked
 from dseta.model_core.traffic.live import LiveTraffic
 from dseta.replay_store.keyspaces import Transaction
 from dseta.replay_store.queues import Rows
@@ -59,7 +59,7 @@ class Intake:
             first = first[~traffic.has_read(link[first], slot[first])]
             readings = due[first[np.argsort(time[first], kind="stable")]]
             self._counts["duplicate_readings"] += len(due) - len(readings)
-        return pl.concat(trips) if trips else _NO_TRIPS, readings
+        return stacked(trips) if trips else _NO_TRIPS, readings
 
 
 def _stamps(rows: pl.DataFrame, step_s: int, now: float | None) -> Floats:

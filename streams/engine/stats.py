@@ -7,6 +7,8 @@ import numpy as np
 import polars as pl
 from river import drift, stats, utils
 
+from dseta.model_core.accuracy.metrics import absolute_errors_s, percentage_errors, within_interval
+
 WINDOW_TRIPS = 2000
 DRIFT_TRIPS = 100  # to each value that the detector sees
 
@@ -30,14 +32,14 @@ class LiveError:
         names = "duration_s", "eta_s", "p10_s", "p90_s", "scored_link_sum_s", "baseline_eta_s"
         columns = np.array([scored[name].to_numpy() for name in names], np.float64)
         actual, eta, p10, p90, link_sum, baseline = columns[:, ~np.isnan(columns[1])]
-        error = abs(eta - actual)
+        error = absolute_errors_s(actual, eta)
         for name, values in {
             "mae_s": error,
-            "mape": error / actual,
-            "coverage": (p10 <= actual) & (actual <= p90),
-            "link_sum_mae_s": abs(link_sum - actual),
-            "baseline_mae_s": abs(baseline - actual),
-            "baseline_difference_s": error - abs(baseline - actual),
+            "mape": percentage_errors(actual, eta) / 100,
+            "coverage": within_interval(actual, p10, p90),
+            "link_sum_mae_s": absolute_errors_s(actual, link_sum),
+            "baseline_mae_s": absolute_errors_s(actual, baseline),
+            "baseline_difference_s": error - absolute_errors_s(actual, baseline),
         }.items():
             for value in values[~np.isnan(values)][-WINDOW_TRIPS:].tolist():
                 if name not in self._means:

@@ -10,13 +10,12 @@ import numpy as np
 import polars as pl
 
 from dseta.model_core.arrays import Floats, exploded
-from dseta.model_core.events.layout import SECONDS_PER, LayoutSettings
-from dseta.model_core.events.records import SLOT_S
-from dseta.model_core.validation.checks import Checks, require_columns
-from dseta.model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
-from dseta.model_core.validation.raw import TEXT, UNREADABLE, column_name, follow_paths
+from dseta.model_core.events.layout import Kind, LayoutSettings
+from dseta.model_core.validation.checks import Checks
+from dseta.model_core.validation.events import in_layout, reading_times, trip_times
+from dseta.model_core.validation.raw import TEXT, UNREADABLE
+from dseta.streams.files.readers import expected_columns
 from dseta.streams.files.tables import read_slices
-from dseta.streams.messages.decoding import Kind
 
 MAX_MESSAGE_BYTES = 900_000  # brokers and clients refuse messages over about 1 MB by default
 
@@ -34,16 +33,10 @@ def file_feeds(
 
 def trip_messages(path: Path, zone: ZoneInfo, layout: LayoutSettings) -> Feed:
     """A message for each trip."""
-    timed_by = "arrive" if "arrive" in layout.trips else "duration_s"
-    for checks, unreadable in _slices(path, TRIP_FIELDS, layout.trips, ("trip_id", "depart", timed_by, "links")):
-        depart = checks.time("depart", zone)
-        left = np.where(checks.good, depart, np.nan)  # places a trip whose arrival is at fault
-        if timed_by == "arrive":
-            arrival = checks.time("arrive", zone)
-        else:
-            arrival = depart + checks.number("duration_s", unit=SECONDS_PER[layout.duration_unit])
-        times = np.where(checks.good, np.fmax(arrival, checks.time("received_at", zone)), left)
-        rows = _for_json(checks.raw, TRIP_FIELDS, layout.trips).iter_rows(named=True)
+    for checks, unreadable in _slices(path, layout, "trips"):
+        depart, _, known = trip_times(checks, zone, layout)
+        times = np.where(checks.good, known, depart)  # which places a trip whose arrival is at fault
+        rows = _for_json(checks.raw, layout.paths("trips")).iter_rows(named=True)
         values = [_encode({key: value for key, value in row.items() if value is not None}) for row in rows]
         yield times, [value[:MAX_MESSAGE_BYTES] for value in values]  # one that is cut is rejected, not lost unseen
         yield unreadable
@@ -51,16 +44,16 @@ def trip_messages(path: Path, zone: ZoneInfo, layout: LayoutSettings) -> Feed:
 
 def traffic_messages(path: Path, zone: ZoneInfo, layout: LayoutSettings, lag_s: float) -> Feed:
     """A message of arrays for the readings of a slot that became known together."""
-    for checks, unreadable in _slices(path, TRAFFIC_FIELDS, layout.traffic, ("link_id", "slot_start", "speed_kmh")):
-        end = (checks.time("slot_start", zone) // SLOT_S + 1) * SLOT_S
-        received = checks.time("received_at", zone)
-        known = np.where(checks.good, np.where(np.isnan(received), end + lag_s, np.maximum(received, end)), np.nan)
+    paths = layout.paths("traffic")
+    for checks, unreadable in _slices(path, layout, "traffic"):
+        _, known = reading_times(checks, zone, lag_s)
+        known = np.where(checks.good, known, np.nan)
         shared = [field for field in ("slot_start", "received_at") if field in checks.raw]
         slots = checks.raw.with_columns(pl.Series("#known", known)).group_by(shared, maintain_order=True)
-        arrays = [field for field in TRAFFIC_FIELDS if field in checks.raw and field not in shared]
+        arrays = [field for field in paths if field in checks.raw and field not in shared]
         grouped = slots.agg(pl.first("#known"), *arrays)
-        rows = _for_json(grouped, TRAFFIC_FIELDS, layout.traffic).iter_rows(named=True)
-        parts = [list(_slot_parts(row, layout.traffic.get("link_id", "link_id"))) for row in rows]
+        rows = _for_json(grouped, paths).iter_rows(named=True)
+        parts = [list(_slot_parts(row, paths["link_id"])) for row in rows]
         yield grouped["#known"].to_numpy().repeat(list(map(len, parts))), [value for part in parts for value in part]
         yield unreadable
 
@@ -74,24 +67,20 @@ def _slot_parts(slot: dict[str, Any], links: str) -> Iterator[bytes]:
         yield from _slot_parts({key: cell[part] if type(cell) is list else cell for key, cell in slot.items()}, links)
 
 
-def _slices(
-    path: Path, fields: tuple[str, ...], paths: Mapping[Any, str], required: tuple[str, ...]
-) -> Iterator[tuple[Checks, Messages]]:
+def _slices(path: Path, layout: LayoutSettings, kind: Kind) -> Iterator[tuple[Checks, Messages]]:
     """The rows of each part of the file, and as they stand, its lines that could not be read."""
-    for number, raw in enumerate(read_slices(path, [column_name(paths.get(field, field)) for field in fields])):
-        rows, lines = follow_paths(raw, paths), []
-        if number == 0:
-            require_columns(rows, required, str(path))
+    for number, raw in enumerate(read_slices(path, expected_columns(layout, kind))):
+        rows, lines = in_layout(raw, layout, kind, str(path) if number == 0 else None), []
         if UNREADABLE in rows:
             lines = [(text or "").encode() for text in rows.filter(pl.col(UNREADABLE).is_not_null())[TEXT]]
             rows = rows.filter(pl.col(UNREADABLE).is_null())
-        rows = rows.with_columns(pl.lit(None).alias(field) for field in required if field not in rows)
+        rows = rows.with_columns(pl.lit(None).alias(field) for field in layout.required(kind) if field not in rows)
         yield Checks(rows), (np.full(len(lines), np.nan), lines)
 
 
-def _for_json(rows: pl.DataFrame, fields: tuple[str, ...], paths: Mapping[Any, str]) -> pl.DataFrame:
+def _for_json(rows: pl.DataFrame, paths: Mapping[str, str]) -> pl.DataFrame:
     """The fields under their names in messages, with text for what JSON would round or turn into null."""
-    return pl.DataFrame([_exact(rows[field]).alias(paths.get(field, field)) for field in fields if field in rows])
+    return pl.DataFrame([_exact(rows[field]).alias(path) for field, path in paths.items() if field in rows])
 
 
 def _exact(column: pl.Series) -> pl.Series:

@@ -1,17 +1,16 @@
 """The user's files as a network and as events."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from dseta.model_core.events.layout import STANDARD, LayoutSettings
+from dseta.model_core.events.layout import STANDARD, Kind, LayoutSettings
 from dseta.model_core.events.records import Events
 from dseta.model_core.roads.network import LINKS, Network
-from dseta.model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS, EventRules, RawTable
+from dseta.model_core.validation.events import EventRules, RawTable
 from dseta.model_core.validation.links import network_of_slices
 from dseta.model_core.validation.raw import column_name
 from dseta.streams.files.tables import read_slices
@@ -36,13 +35,17 @@ def read_events(
     `rows` is the most to read of each file.
     """
     return EventRules(network, zone, traffic_lag_s, layout).events(
-        _table(trips, TRIP_FIELDS, layout.trips, rows), _table(traffic, TRAFFIC_FIELDS, layout.traffic, rows)
+        _table(trips, layout, "trips", rows), _table(traffic, layout, "traffic", rows)
     )
 
 
-def _table(path: Path | None, fields: Collection[str], paths: Mapping[Any, str], rows: float) -> RawTable | None:
-    expected = [*fields, *(column_name(name) for dotted in paths.values() for name in (dotted, dotted.split(".")[0]))]
-    return None if path is None else RawTable(str(path), _head(read_slices(path, expected), rows))
+def expected_columns(layout: LayoutSettings, kind: Kind) -> list[str]:
+    paths = layout.paths(kind)
+    return [*paths, *(column_name(name) for dotted in paths.values() for name in (dotted, dotted.split(".")[0]))]
+
+
+def _table(path: Path | None, layout: LayoutSettings, kind: Kind, rows: float) -> RawTable | None:
+    return None if path is None else RawTable(str(path), _head(read_slices(path, expected_columns(layout, kind)), rows))
 
 
 def _head(slices: Iterator[pl.DataFrame], rows: float) -> Iterator[pl.DataFrame]:

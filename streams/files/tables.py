@@ -21,10 +21,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dseta.model_core.errors import InputError
+from dseta.model_core.events.fields import RECORD_CHARS
 from dseta.model_core.validation.raw import (
     JSON_ERRORS,
     LINE,
-    RECORD_CHARS,
     ROW,
     TEXT,
     UNREADABLE,

@@ -16,7 +16,7 @@ from dseta.streams.messages.decoding import Decoded, RecordFormat, Records, chec
 
 LONG_LABEL = f"must be an id of at most {MAX_SHARED_CHARS} characters"
 
-_FORMAT = RecordFormat((*FIELDS, "end"), {})
+_FORMAT = RecordFormat({name: name for name in (*FIELDS, "end")})
 
 
 def decode_fixes(values: Sequence[bytes | None], zone: ZoneInfo | None) -> tuple[Decoded, dict[int, list[str]]]:

@@ -9,10 +9,11 @@ import numpy as np
 from confluent_kafka import IsolationLevel, TopicCollection, TopicPartition
 from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
+from dseta.model_core.events.layout import Kind
 from dseta.serving.kafka import Cluster
 from dseta.streams.messages.avro import Registry, RegistryError
 from dseta.streams.messages.batches import partition_name
-from dseta.streams.messages.decoding import Decoder, Kind
+from dseta.streams.messages.decoding import Decoder
 from dseta.streams.watermark import NEVER, WITNESSES
 
 TIMEOUT_S = 5

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 from confluent_kafka import KafkaError, Message, TopicPartition
 
+from dseta.model_core.events.layout import Kind
 from dseta.serving.kafka import BrokerError, Cluster
 from dseta.streams.messages.avro import Registry, RegistryError
 from dseta.streams.messages.batches import MessageBatch, partition_name
-from dseta.streams.messages.decoding import Kind
 
 log = logging.getLogger(__name__)
 

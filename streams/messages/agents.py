@@ -12,8 +12,8 @@ from typing import Any
 
 import faust
 
+from dseta.model_core.events.layout import Kind
 from dseta.streams.messages.batches import MessageBatch, Receipt
-from dseta.streams.messages.decoding import Kind
 
 
 def faust_app() -> faust.App:

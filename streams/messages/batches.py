@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 
 from dseta.model_core.arrays import Ints
-from dseta.model_core.events.records import Events, Reject
-from dseta.streams.messages.decoding import Decoder, Kind, reject_of
+from dseta.model_core.events.layout import Kind
+from dseta.model_core.events.records import Events, Reject, stacked
+from dseta.streams.messages.decoding import Decoder, reject_of
 from dseta.streams.watermark import Watermark, reject_stray
 
 
@@ -79,4 +80,4 @@ def admit(
         for row in strays.iter_rows(named=True):
             place = {} if row["offset"] is None else {"partition": int(number), "offset": row["offset"]}
             rejects.append(reject_stray(row, source, place, wall))
-    return Events(**{table: pl.concat(parts) for table, parts in tables.items()}, rejects=rejects)
+    return Events(**{table: stacked(parts) for table, parts in tables.items()}, rejects=rejects)

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Literal, Self
+from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -15,24 +15,15 @@ import polars as pl
 
 from dseta.model_core.arrays import Ints
 from dseta.model_core.errors import InputError
-from dseta.model_core.events.layout import STANDARD, LayoutSettings
+from dseta.model_core.events.fields import RECORD_CHARS
+from dseta.model_core.events.layout import STANDARD, Kind, LayoutSettings
 from dseta.model_core.events.records import Reject
 from dseta.model_core.roads.network import Network
 from dseta.model_core.validation.checks import Checks
-from dseta.model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS, EventRules
+from dseta.model_core.validation.events import EventRules
 from dseta.model_core.validation.ids import MAX_SHARED_CHARS
 from dseta.model_core.validation.json_lists import NULL, column_of_json, count_items
-from dseta.model_core.validation.raw import (
-    JSON_ERRORS,
-    RECORD_CHARS,
-    column_of,
-    joined,
-    json_fault,
-    strict_json,
-    value_at,
-)
-
-Kind = Literal["trips", "traffic"]
+from dseta.model_core.validation.raw import JSON_ERRORS, column_of, joined, json_fault, strict_json, value_at
 
 REGISTRY_HEADER_BYTES = 5  # a zero byte and a schema's id
 MAX_RECORDS = 100_000  # in one message
@@ -93,8 +84,9 @@ class Decoder:
         self, network: Network, zone: ZoneInfo, traffic_lag_s: float = 0.0, layout: LayoutSettings = STANDARD
     ) -> None:
         self._rules = EventRules(network, zone, traffic_lag_s, layout)
-        self._trips = RecordFormat(TRIP_FIELDS, layout.trips, route="links")
-        self._traffic = RecordFormat(TRAFFIC_FIELDS, layout.traffic)
+        self.features = layout.own
+        self._trips = RecordFormat(layout.paths("trips"), route="links")
+        self._traffic = RecordFormat(layout.paths("traffic"))
 
     def decode(self, kind: Kind, values: Sequence[bytes | None]) -> Decoded:
         return self.trips(values) if kind == "trips" else self.traffic(values)
@@ -163,6 +155,8 @@ def checked(parts: Iterable[Records], rules: Callable[[Checks], pl.DataFrame]) -
 
 
 def _as_column(values: Sequence[Any]) -> pl.Series:
+    if values.count(None) == len(values):  # as most optional fields are
+        return pl.Series(dtype=pl.Int64).clear(len(values))
     return column_of_json(values) if values and type(values[0]) is msgspec.Raw else column_of(values)
 
 
@@ -180,9 +174,9 @@ def _uneven(slot: dict[str, Any]) -> tuple[str, str] | None:
 class RecordFormat:
     """Decodes only the keys that the layout names. Values may be of any type: the rules judge them."""
 
-    def __init__(self, fields: Sequence[str], paths: Mapping[Any, str], route: str = "") -> None:
+    def __init__(self, paths: Mapping[str, str], route: str = "") -> None:
         """The field `route` is left as JSON, unless it lies within an object or shares its key."""
-        self._paths = {field: paths.get(field, field) for field in fields}
+        self._paths = paths
         keys = Counter(key for path in self._paths.values() for key in {path, path.split(".")[0]})
         raw = {key for key in keys if key == self._paths.get(route) and "." not in key and keys[key] == 1}
         self._keys = list(keys)

@@ -13,12 +13,13 @@ import polars as pl
 from confluent_kafka import KafkaException, TopicPartition
 
 from dseta.model_core.arrays import Ints, flatten
+from dseta.model_core.events.layout import Kind
 from dseta.model_core.events.records import SLOT_S, Events, Reject
 from dseta.model_core.roads.network import Network
 from dseta.serving.kafka import TIMEOUT_S, BrokerError, Cluster, offset_range
 from dseta.streams.messages.avro import Registry
 from dseta.streams.messages.batches import MessageBatch
-from dseta.streams.messages.decoding import Decoder, Kind
+from dseta.streams.messages.decoding import Decoder
 
 MAX_SAMPLE_BYTES = 2**25  # of a topic; one message may hold a whole slot
 SHOWN_CHARS = 200

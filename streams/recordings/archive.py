@@ -16,11 +16,10 @@ import polars as pl
 
 from dseta.model_core.arrays.bundle import unpack
 from dseta.model_core.errors import FormatError, InputError
-from dseta.model_core.events.layout import LayoutSettings
+from dseta.model_core.events.layout import Kind, LayoutSettings
 from dseta.streams.files.feeds import Feed
-from dseta.streams.messages.decoding import Kind
 
-FORMAT = 1
+FORMAT = 2  # 1 held a model of format 1
 KINDS: tuple[Kind, ...] = get_args(Kind)
 MESSAGES = pl.Schema(
     {
@@ -72,8 +71,8 @@ class Archive:
         try:
             with file, zipfile.ZipFile(file) as archive:
                 text = archive.read("recording.json")
-                if (found := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
-                    raise FormatError(f"it is in format {found}, and this version of dseta reads format {FORMAT}")
+                if (found := msgspec.json.decode(text, type=_Versioned).format) not in range(1, FORMAT + 1):
+                    raise FormatError(f"it is in format {found}, and this version of dseta reads up to {FORMAT}")
                 tables = {kind: pl.read_parquet(archive.read(f"{kind}.parquet"), schema=MESSAGES) for kind in KINDS}
                 yield cls(msgspec.json.decode(text, type=Header), archive.read("model.safetensors"), tables)
         except FormatError as error:

@@ -14,14 +14,15 @@ import polars as pl
 
 from dseta.model_core.arrays import Ints
 from dseta.model_core.errors import InputError
-from dseta.model_core.events.records import LABELS, label_key
+from dseta.model_core.events.fields import LABELS
+from dseta.model_core.events.layout import Kind
+from dseta.model_core.events.records import label_key
 from dseta.model_core.models.layers import Vocabulary
 from dseta.model_core.models.weights import clone
 from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.traffic.live import HINDSIGHT_S, LiveTraffic
-from dseta.model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
 from dseta.model_core.validation.raw import JSON_ERRORS, value_at
-from dseta.streams.messages.decoding import Kind, split_records
+from dseta.streams.messages.decoding import split_records
 from dseta.streams.recordings.archive import KINDS, slices
 from dseta.streams.recordings.recording import Recording
 
@@ -48,8 +49,7 @@ class _Scrubber:
 
     def values(self, kind: Kind) -> list[bytes | None]:
         decode, values = getattr(self._recording.decoder(), kind), []
-        own = getattr(self._recording.layout, kind)
-        paths = {field: own.get(field, field) for field in (TRIP_FIELDS if kind == "trips" else TRAFFIC_FIELDS)}
+        paths = self._recording.layout.paths(kind)
         for part in slices(self._recording.messages[kind]):
             originals = part["value"].to_list()
             faults: list[dict[int | None, str]] = [{} for _ in originals]
@@ -87,7 +87,7 @@ class _Scrubber:
                 kept[path] = self._pseudonym(field, _as_text(value))
             else:
                 kept[path] = value if at_fault is None else self._harmless(value)
-            if field in LABELS and at_fault is None:
+            if (field in LABELS or field.startswith("label.")) and at_fault is None:
                 self.keys[label_key(field, _as_text(value))] = label_key(field, _as_text(kept[path]))
         return kept
 
@@ -107,7 +107,13 @@ class _Scrubber:
 
 
 def _as_text(value: Any) -> str:
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return str(
+        str(value).lower()
+        if isinstance(value, bool)
+        else int(value)
+        if isinstance(value, float) and value.is_integer()
+        else value
+    )
 
 
 def _blotted(text: str) -> str:

@@ -17,7 +17,7 @@ from scipy.ndimage import median_filter
 
 from dseta.model_core.accuracy.calibration import Calibration
 from dseta.model_core.errors import InputError
-from dseta.model_core.events.layout import LayoutSettings
+from dseta.model_core.events.layout import Kind, LayoutSettings
 from dseta.model_core.events.messages import Update
 from dseta.model_core.events.records import Events
 from dseta.model_core.releases.release import Release
@@ -33,7 +33,7 @@ from dseta.streams.engine import Engine
 from dseta.streams.files.feeds import Feed
 from dseta.streams.kafka.survey import Extent, Surveyor
 from dseta.streams.messages.avro import Registry
-from dseta.streams.messages.decoding import Decoder, Kind
+from dseta.streams.messages.decoding import Decoder
 from dseta.streams.recordings.archive import KINDS, MESSAGES, slices
 from dseta.streams.recordings.recording import Recording
 from dseta.streams.watermark import MAX_STEP_S, WITNESSES

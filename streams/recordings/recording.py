@@ -8,11 +8,11 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from dseta.model_core.events.layout import LayoutSettings
+from dseta.model_core.events.layout import Kind, LayoutSettings
 from dseta.model_core.events.messages import Update
-from dseta.model_core.events.records import READINGS, TRIPS, Events, Reject
+from dseta.model_core.events.records import READINGS, TRIPS, Events, Reject, stacked
 from dseta.model_core.releases.snapshot import Snapshot
-from dseta.streams.messages.decoding import Decoder, Kind, reject_of
+from dseta.streams.messages.decoding import Decoder, reject_of
 from dseta.streams.recordings.archive import FORMAT, KINDS, Archive, Header, slices
 from dseta.streams.watermark import ERA_S, JUMP_S, MAX_STEP_S, reject_stray
 
@@ -52,7 +52,7 @@ class Recording:
                 tables[kind].append(rows)
                 rejects += refused
         rejects.sort(key=lambda timed: timed[0])
-        trips, readings = (pl.concat(tables[kind], rechunk=True).sort("time", maintain_order=True) for kind in KINDS)
+        trips, readings = (stacked(tables[kind]).sort("time", maintain_order=True) for kind in KINDS)
         return Events(trips, readings, [reject for _, reject in rejects]), [time for time, _ in rejects]
 
 

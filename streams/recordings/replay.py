@@ -10,10 +10,10 @@ import numpy as np
 from rich.progress import Progress
 
 from dseta.model_core.arrays import Floats, offsets_of
+from dseta.model_core.events.layout import Kind
 from dseta.serving.kafka import Cluster
 from dseta.streams.files.feeds import Feed
 from dseta.streams.kafka.producing import Sender
-from dseta.streams.messages.decoding import Kind
 from dseta.streams.watermark import JUMP_S, without_strays
 
 

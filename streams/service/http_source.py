@@ -5,10 +5,10 @@ import time
 from dataclasses import asdict
 from functools import partial
 
+from dseta.model_core.events.layout import Kind
 from dseta.serving.http import Handlers, Response, json_response
 from dseta.streams.messages.agents import Agents
 from dseta.streams.messages.batches import MessageBatch, partition_name
-from dseta.streams.messages.decoding import Kind
 from dseta.streams.service.learner import STEP_EVERY_S, Learner
 
 PATHS: dict[Kind, str] = {"trips": "/v1/trips", "traffic": "/v1/traffic"}

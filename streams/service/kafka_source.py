@@ -7,12 +7,12 @@ import time
 
 from confluent_kafka import KafkaException
 
+from dseta.model_core.events.layout import Kind
 from dseta.serving.kafka import Cluster
 from dseta.streams.kafka.survey import Extent, Surveyor
 from dseta.streams.kafka.topic_reader import TopicReader
 from dseta.streams.messages.agents import Agents
 from dseta.streams.messages.batches import MessageBatch, partition_name
-from dseta.streams.messages.decoding import Kind
 from dseta.streams.service.learner import Learner
 from dseta.streams.threads import Serial
 

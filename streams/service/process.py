@@ -71,7 +71,7 @@ async def learn_from_http(
     registry = CollectorRegistry()
 
     async def document(_: bytes) -> Response:
-        return json_response(openapi_document(MAX_BATCH, PATHS))
+        return json_response(openapi_document(MAX_BATCH, decoder.features, PATHS))
 
     await learner.empty_outbox()  # so that the first query has an answer
     handlers = eta_handlers(predictor, registry) | source.handlers() | {("GET", "/openapi.json"): document}

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dseta.model_core.models.weights import KINDS, new_model
+from dseta.model_core.models.weights import new_model
 from dseta.model_core.releases.snapshot import decode_network
 from dseta.model_core.roads.line_graph import line_graph
 from dseta.model_core.roads.places import places
+from dseta.model_core.settings import KINDS
 from dseta.serving.predictor import Served, advance
 from dseta.serving.shared_metrics import nameless_file
 from dseta.serving.sharing import Exporter, Importer

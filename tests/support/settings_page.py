@@ -32,7 +32,8 @@ def _tables(section, path):
             meaning = "; ".join(filter(None, [comments[name], *_limits(field)]))
             yield f"| `{name}` | {_default(field)} | {meaning} |\n"
     for name, kind in inner.items():
-        yield from _tables(kind, (*path, name))
+        if section.model_fields[name].repr:
+            yield from _tables(kind, (*path, name))
 
 
 def _section_of(annotation):

@@ -1,10 +1,16 @@
+from datetime import UTC
+
 import numpy as np
 import polars as pl
 import pytest
 
-from dseta.model_core.matching.route_formats import links_of
+from dseta.model_core.errors import QueryError
+from dseta.model_core.events.fields import END, START
+from dseta.model_core.events.records import Routes
+from dseta.model_core.matching.route_formats import route_of
+from dseta.model_core.validation import events_of
 from dseta.model_core.validation.links import network_of
-from dseta.model_core.validation.queries import QueryError
+from dseta.model_core.validation.queries import parse_queries
 from tests.support.roads import degrees, drive, grid, link, link_table, polyline_of, route
 
 NETWORK = grid(((0, 0), (0, -300)))
@@ -13,12 +19,27 @@ EXPECTED = (route((0, 0), (400, 0), (400, 600), (200, 600)), pytest.approx(50, a
 
 
 def ask(network=NETWORK, **query):
-    rows, start_m, end_m = links_of(query, network)
+    rows, start_m, end_m = route_of(query, network)
     return network.links["link_id"].gather(rows).to_list(), start_m, end_m
 
 
 def line(points):
     return {"type": "LineString", "coordinates": degrees(points).tolist()}
+
+
+def test_dicts_tables_and_trips_resolve_a_route_alike_and_given_offsets_win():
+    forms = [
+        {"links": EXPECTED[0], "polyline": "not read"},
+        {"polyline": polyline_of(degrees(CORNERS), 6)},
+        {"geojson": line(CORNERS), "start_offset_m": 7.0},
+    ]
+    table = pl.DataFrame(forms).to_arrow()
+    timed = pl.DataFrame(table).with_columns(trip_id=pl.row_index(), depart=2e9, duration_s=200)
+    trips = events_of(NETWORK, UTC, timed.with_columns(planned_polyline=pl.lit(forms[1]["polyline"]))).trips
+    for routes in (*(parse_queries(each, NETWORK, UTC, 0)[0] for each in (forms, table)), Routes.of(trips)):
+        assert NETWORK.links["link_id"].gather(routes.links).to_list() == EXPECTED[0] * 3
+        assert routes.numbers[1:, [START, END]].tolist() == [[*EXPECTED[1:]], [7, EXPECTED[2]]]
+    assert trips["planned_links"].equals(trips["links"], check_names=False)
 
 
 def test_the_tests_encode_as_googles_example_does():

@@ -10,14 +10,16 @@ from dseta.model_core.accuracy.calibration import Calibration
 from dseta.model_core.arrays import nest
 from dseta.model_core.events.records import Routes
 from dseta.model_core.models.dagrn import PublishedDagrn
-from dseta.model_core.models.weights import KINDS, clone, new_model
+from dseta.model_core.models.weights import clone, new_model
 from dseta.model_core.releases.release import Release
 from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.releases.throttle import Throttle
+from dseta.model_core.settings import KINDS
 from dseta.model_core.traffic.inputs import Inputs
 from dseta.model_core.traffic.live import LiveTraffic
 from dseta.model_core.traffic.profile import Profile
 from dseta.model_core.training import guard, selection, stages
+from dseta.model_core.training.optimizer import fit
 from dseta.simulator import TINY
 from tests.support.engines import same_weights
 
@@ -31,7 +33,7 @@ def trained():
 
 @pytest.fixture(params=KINDS)
 def model(request, context, trained, monkeypatch):
-    monkeypatch.setattr(PublishedDagrn, "recipe", replace(PublishedDagrn.recipe, most_epochs=3))
+    monkeypatch.setattr(PublishedDagrn, "spec", replace(PublishedDagrn.spec, most_epochs=3))
     if request.param not in trained:
         trained[request.param] = selection.first_model(context, request.param)
     return trained[request.param]
@@ -112,7 +114,8 @@ def test_a_route_of_7000_links_trains_and_predicts(context, model, snapshot):
     trip = context.holdout(500)[:1]
     trip = trip.with_columns(nest("links", np.resize(Routes.of(trip).links, 7000), np.array([0, 7000])))
     trip = trip.with_columns(snapshot.inputs(Routes.of(trip)).columns())
-    (lesson,), own = context.shuffled(trip, 1, context.random()), clone(model)
-    own(lesson.links, lesson.routes).sum().backward()
-    assert all(weight.grad.to_dense().isfinite().all() for weight in own.parameters())
+    (batch,), own = context.shuffled(trip, 1, context.random()), clone(model)
+    fit(own, own, [batch], trips=2, scale=1)
+    assert not same_weights(own, model)
+    assert all(weight.isfinite().all() for weight in own.parameters())
     assert np.isfinite(snapshot.answer(Inputs.of(trip))).all()

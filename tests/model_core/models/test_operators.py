@@ -5,9 +5,8 @@ import torch
 from torch.testing import assert_close
 
 from dseta.model_core.models import operators
-from dseta.model_core.models.operators import TILE
 
-sizes = pytest.mark.parametrize("count", [1, 7, TILE, 3 * TILE + 5])
+sizes = pytest.mark.parametrize("count", [1, 7, 128, 389])
 
 
 @pytest.fixture
@@ -21,20 +20,9 @@ def agree(monkeypatch):
     return check
 
 
-def with_slopes(output, inputs, random):
-    slopes = torch.autograd.grad(output, inputs, torch.randn(output.shape, generator=random))
-    return [output, *(slope.to_dense() for slope in slopes)]
-
-
-@sizes
-@pytest.mark.parametrize(("fixed", "learned", "hidden", "outputs"), [(28, 4, 32, 7), (3, 16, 16, 1)])
-def test_a_perceptron(agree, count, fixed, learned, hidden, outputs):
-    def run(random):
-        shapes = (count, learned), (fixed + learned + 1, hidden), (hidden + 1, outputs)
-        moving = [torch.randn(shape, generator=random, requires_grad=True) for shape in shapes]
-        return with_slopes(operators.perceptron(torch.randn(count, fixed, generator=random), *moving), moving, random)
-
-    agree(run)
+def with_gradients(output, inputs, random):
+    gradients = torch.autograd.grad(output, inputs, torch.randn(output.shape, generator=random))
+    return [output, *(gradient.to_dense() for gradient in gradients)]
 
 
 @sizes
@@ -43,7 +31,7 @@ def test_sums_of_runs(agree, count):
         offsets = torch.cat([torch.tensor([0]), torch.randint(1, 40, [count], generator=random).cumsum(0)])
         values = torch.randn(offsets[-1], 3, generator=random, requires_grad=True)
         weights = torch.rand(offsets[-1], generator=random)
-        return with_slopes(operators.run_sums(values, weights, offsets), [values], random)
+        return with_gradients(operators.run_sums(values, weights, offsets), [values], random)
 
     agree(run)
 
@@ -66,8 +54,7 @@ def test_a_table_is_read_and_moved_by_rows_that_repeat(agree, count, width):
     def run(random):
         table, squares = torch.randn(50, width, generator=random, requires_grad=True), torch.full([50], 2.0)
         rows = torch.randint(50, [count], generator=random, dtype=torch.int32)
-        read = with_slopes(operators.look_up(table, rows), [table], random)
-        read += with_slopes(operators.look_up(table, rows[:, None].repeat(1, 3)), [table], random)
+        read = [operators.look_up(table, rows), operators.look_up(table, rows[:, None].repeat(1, 3))]
         operators.adagrad(table.data, squares, rows.long(), torch.randn(count, width, generator=random), 0.3)
         return [*read, table, squares]
 

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from dseta.cli import app
 from dseta.model_core.errors import InputError
-from dseta.model_core.matching.route_formats import links_of
+from dseta.model_core.matching.route_formats import route_of
 from dseta.model_core.roads.osm import import_links
 from dseta.streams.files.readers import read_network
 from tests.support.folders import DATA
@@ -190,4 +190,4 @@ def test_real_extracts_agree_with_their_raw_tags(tmp_path, name):
     links.write_parquet(tmp_path / "links.parquet")
     network = read_network(tmp_path / "links.parquet")
     for row, nodes in list(enumerate(links["osm_nodes"].to_list(), 1))[::50]:
-        assert links_of({"osm_nodes": nodes}, network)[0].tolist() == [row]
+        assert route_of({"osm_nodes": nodes}, network)[0].tolist() == [row]

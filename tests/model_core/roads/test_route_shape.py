@@ -5,18 +5,7 @@ import polars as pl
 import pytest
 
 from dseta.model_core.roads.line_graph import Turn, line_graph
-from dseta.model_core.roads.route_shape import (
-    BENDING,
-    GAPS,
-    JUNCTIONS,
-    LENGTH_M,
-    REVISITS,
-    STRETCH_M,
-    STRETCHES,
-    TURNS,
-    WAYS,
-    shape_of,
-)
+from dseta.model_core.roads.route_shape import STRETCH_M, STRETCHES, TURNS, WAYS, Measure, shape_of
 from dseta.model_core.validation import network_of
 from dseta.model_core.validation.queries import parse_queries
 from tests.support.roads import link_table
@@ -43,12 +32,12 @@ def test_offsets_trim_the_first_and_the_last_link():
         {"links": ["ab", "bc"], "start_offset_m": 30, "end_offset_m": 50},
         {"links": ["bc"], "start_offset_m": 30, "end_offset_m": 50},
     )
-    assert found[:, LENGTH_M] == pytest.approx([300, 120, 20])
+    assert found[:, Measure.LENGTH_M] == pytest.approx([300, 120, 20])
 
 
 def test_u_turns_revisits_and_gaps_are_counted_within_each_route():
     found = measures({"links": ["ab", "ba", "ab"]}, {"links": ["ba", "de"]}, {"links": ["ab"]})
-    assert np.array_equal(found[:, [Turn.U_TURN, REVISITS, GAPS]], [[2, 1, 0], [0, 0, 1], [0, 0, 0]])
+    assert np.array_equal(found[:, [Turn.U_TURN, Measure.REVISITS, Measure.GAPS]], [[2, 1, 0], [0, 0, 1], [0, 0, 0]])
 
 
 @pytest.mark.parametrize("span_m", [12, 300, 3000])
@@ -75,9 +64,12 @@ def test_any_walk_has_the_moves_and_stretches_that_the_line_graph_gives(span_m):
         moves = graph.find(walk[:-1], walk[1:])
         made = moves[moves >= 0]
         assert shape.moves[start:stop].tolist() == [*moves, -1]
-        assert measured[: GAPS + 1].tolist() == [*np.bincount(graph.turn[made], minlength=TURNS), sum(moves < 0)]
-        assert measured[JUNCTIONS] == sum(ways[graph.source[made]] > 2)
-        assert measured[BENDING] == pytest.approx(abs(graph.angle[made]).sum(), rel=1e-5)
+        assert measured[: Measure.GAPS + 1].tolist() == [
+            *np.bincount(graph.turn[made], minlength=TURNS),
+            sum(moves < 0),
+        ]
+        assert measured[Measure.JUNCTIONS] == sum(ways[graph.source[made]] > 2)
+        assert measured[Measure.BENDING] == pytest.approx(abs(graph.angle[made]).sum(), rel=1e-5)
         passed_m = np.append(0, network.length_m[walk[:-1]].cumsum(dtype=float))
         ahead = walk[passed_m.searchsorted(passed_m + STRETCH_M).clip(max=len(walk) - 1)].astype(np.int64)
         expected = (walk.astype(np.int64) * 1_000_003 + ahead * 2_654_435_761 >> 3) % STRETCHES

@@ -21,7 +21,7 @@ def test_the_usual_kind_stands_unless_it_is_clearly_beaten(context, shift, chose
 
 def test_dagrn_is_trained_only_while_trips_are_few():
     assert selection.kinds_to_try("auto", 2000)[0] == "dagrn"
-    assert "dagrn" not in selection.kinds_to_try("auto", selection.DAGRN_TRIPS)
+    assert "dagrn" not in selection.kinds_to_try("auto", 6000)
 
 
 @pytest.mark.parametrize(

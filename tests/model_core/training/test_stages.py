@@ -37,9 +37,9 @@ def model(engine):
 @pytest.fixture
 def taught(monkeypatch):
     """The frames that training is given, in order."""
-    frames, lessons = [], TrainingContext.lessons
+    frames, batches = [], TrainingContext.shuffled
     monkeypatch.setattr(
-        TrainingContext, "lessons", lambda self, trips, *rest: frames.append(trips) or lessons(self, trips, *rest)
+        TrainingContext, "shuffled", lambda self, trips, *rest: frames.append(trips) or batches(self, trips, *rest)
     )
     return frames
 

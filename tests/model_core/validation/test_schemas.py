@@ -8,11 +8,11 @@ from jsonschema import Draft4Validator, Draft202012Validator, validators
 from typer.testing import CliRunner
 
 from dseta.cli import app
+from dseta.model_core.events.fields import FIELDS
+from dseta.model_core.events.layout import STANDARD
 from dseta.model_core.events.messages import Alert
 from dseta.model_core.events.records import Reject
-from dseta.model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
-from dseta.model_core.validation.fixes import FIELDS
-from dseta.model_core.validation.numbers import RANGES
+from dseta.model_core.validation import fixes
 from dseta.model_core.validation.schemas import topic_schema
 from dseta.streams.gps.messages import decode_fixes
 from dseta.streams.messages.decoding import Decoder
@@ -24,11 +24,11 @@ DECODER = Decoder(STREET, ZONE)
 DECODE = {"trips": DECODER.trips, "traffic": DECODER.traffic, "gps": lambda values: decode_fixes(values, ZONE)[0]}
 FIX = {"trip_id": "t", "time": NOON, "lon": -8.6, "lat": 41.1}
 MESSAGES = [
-    ("trips", TRIP, TRIP_FIELDS),
-    ("traffic", READING, TRAFFIC_FIELDS),
-    ("traffic", READING | {"link_id": [100], "speed_kmh": [10]}, TRAFFIC_FIELDS),
-    ("gps", FIX, (*FIELDS, "end")),
-    ("gps", FIX | {"time": [NOON], "lon": [-8.6], "lat": [41.1]}, (*FIELDS, "end")),
+    ("trips", TRIP, [*STANDARD.paths("trips")]),
+    ("traffic", READING, [*STANDARD.paths("traffic")]),
+    ("traffic", READING | {"link_id": [100], "speed_kmh": [10]}, [*STANDARD.paths("traffic")]),
+    ("gps", FIX, (*fixes.FIELDS, "end")),
+    ("gps", FIX | {"time": [NOON], "lon": [-8.6], "lat": [41.1]}, (*fixes.FIELDS, "end")),
     ("gps", {"trip_id": "t", "end": True}, ("lon", "end")),
 ]
 # These need the network, the calendar or another field.
@@ -55,7 +55,10 @@ def test_schema_and_decoder_agree_on_required_fields_and_on_limits(topic, messag
     assert verdicts(topic, message) == (True, [])
     bad = [{name: value for name, value in message.items() if name != missing} for missing in message]
     bad += [
-        message | {name: RANGES[name][end] + by} for name in RANGES.keys() & fields for end, by in ((0, -1), (1, 1))
+        message | {name: beyond}
+        for name in fields
+        if name in FIELDS and "number" in FIELDS[name].kind
+        for beyond in (FIELDS[name].low - 1, FIELDS[name].high + 1)
     ]
     for each in bad:
         fits, reasons = verdicts(topic, each)
@@ -71,7 +74,7 @@ def test_schema_and_decoder_agree_on_the_length_of_ids(topic, message, fields, n
 
 
 def test_the_trip_schema_names_every_field():
-    assert set(topic_schema("trips")["properties"]) == set(TRIP_FIELDS) - {"arrive"}
+    assert set(topic_schema("trips")["properties"]) == set(STANDARD.paths("trips")) - {"arrive"}
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,26 @@ from datetime import date, datetime
 from itertools import product
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import polars as pl
 import pytest
 
-from dseta.model_core.validation.numbers import NOT_A_NUMBER, numbers
-from dseta.model_core.validation.raw import MISSING, with_reasons
+from dseta.model_core.validation.numbers import NOT_A_NUMBER, parse_numbers
+from dseta.model_core.validation.raw import MISSING
 from dseta.model_core.validation.times import AMBIGUOUS, NONEXISTENT, NOT_A_TIME, OUT_OF_SPAN, parse_times
 from tests.support.street import NOON, ZONE
+
+
+def with_reasons(name, values, broken):
+    """Required values, as a column with nulls and a column that says why."""
+    reasons = np.where(np.isnan(values), MISSING, None)
+    for reason, rows in broken.items():
+        reasons[rows] = reason
+    return pl.Series(name, np.where(reasons, np.nan, values), nan_to_null=True), pl.Series(reasons.tolist(), dtype=str)
+
+
+def numbers(column):
+    return with_reasons(column.name, *parse_numbers(column))
 
 
 def epoch_seconds(column, zone):

@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dseta.model_core.events.layout import LayoutSettings
+from dseta.model_core.events.layout import STANDARD, LayoutSettings
 from dseta.model_core.events.records import READINGS, TRIPS, Reject
-from dseta.model_core.validation.events import TRAFFIC_FIELDS, TRIP_FIELDS
 from dseta.model_core.validation.json_lists import count_items
 from dseta.streams.messages.decoding import (
     MAX_FAULTS,
@@ -123,9 +122,9 @@ def messages(record, fields):
 @pytest.mark.parametrize(
     ("decode", "schema", "strategy"),
     [
-        (DECODER.trips, TRIPS, messages(TRIP, TRIP_FIELDS)),
-        (DECODER.traffic, READINGS, messages(READING, TRAFFIC_FIELDS)),
-        (DECODER.traffic, READINGS, messages(SLOT, TRAFFIC_FIELDS)),
+        (DECODER.trips, TRIPS, messages(TRIP, [*STANDARD.paths("trips")])),
+        (DECODER.traffic, READINGS, messages(READING, [*STANDARD.paths("traffic")])),
+        (DECODER.traffic, READINGS, messages(SLOT, [*STANDARD.paths("traffic")])),
     ],
     ids=["trips", "readings", "slots"],
 )
