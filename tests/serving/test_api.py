@@ -7,7 +7,7 @@ import pytest
 import shapely
 from prometheus_client import CollectorRegistry
 
-from dseta.model_core.validation.queries import FOREIGN_ROUTES
+from dseta.model_core.events.fields import ROUTE_FORMS
 from dseta.serving.api import MAX_BATCH, MAX_QUERY_BYTES, eta_handlers
 from dseta.serving.http import App
 from dseta.serving.predictor import Predictor, Served
@@ -159,5 +159,5 @@ def test_the_openapi_document_describes_the_server(run, port):
     for name, rule in schemas["Query"]["properties"].items():
         beyond = rule["maximum"] + 1 if "maximum" in rule else "x" * (rule.get("maxLength", 0) + 1)
         beyond = query["links"][:1] * (rule["maxItems"] + 1) if name == "links" else beyond
-        rest = {} if name in FOREIGN_ROUTES else query
+        rest = {} if name in ROUTE_FORMS[1:] else query
         assert call(port, "/v1/eta", {**rest, name: beyond})[1]["error"]["field"] == name
