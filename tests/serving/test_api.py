@@ -156,7 +156,8 @@ def test_the_openapi_document_describes_the_server(run, port):
         assert status == expected
         assert fits(answer, operation["responses"][str(status)]["content"]["application/json"]["schema"])
 
-    for name, rule in schemas["Query"]["properties"].items():
+    for name, optional in schemas["Query"]["properties"].items():
+        rule, _null = optional["anyOf"]
         beyond = rule["maximum"] + 1 if "maximum" in rule else "x" * (rule.get("maxLength", 0) + 1)
         beyond = query["links"][:1] * (rule["maxItems"] + 1) if name == "links" else beyond
         rest = {} if name in ROUTE_FORMS[1:] else query

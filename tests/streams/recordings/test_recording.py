@@ -40,8 +40,8 @@ def test_an_event_is_known_no_sooner_than_it_was_received_and_strays_are_rejecte
 
 def test_an_unknown_format_is_refused_by_name(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.dseta", "w") as archive:
-        archive.writestr("recording.json", json.dumps({"format": 2, "end": "of another type"}))
-    with pytest.raises(FormatError, match=r"a\.dseta: it is in format 2"):
+        archive.writestr("recording.json", json.dumps({"format": 99, "end": "of another type"}))
+    with pytest.raises(FormatError, match=r"a\.dseta: it is in format 99"):
         Recording.load(tmp_path / "a.dseta")
 
 
