@@ -11,8 +11,12 @@ from dseta import commands
 from dseta.model_core.errors import DsetaError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for module in pkgutil.iter_modules(commands.__path__):
-    app.add_typer(import_module(f"{commands.__name__}.{module.name}").app)
+for found in pkgutil.iter_modules(commands.__path__):
+    module = import_module(f"{commands.__name__}.{found.name}")
+    if hasattr(module, "app"):
+        app.add_typer(module.app)
+    else:
+        app.command()(getattr(module, found.name))
 
 
 @app.callback()

@@ -1,1 +1,1 @@
-"""One module a command. Each defines a Typer `app` and imports heavy libraries only when it runs."""
+"""One module a command: a function of its name, or a Typer `app` of several. Heavy libraries are imported in them."""

@@ -9,10 +9,7 @@ import typer
 from dseta import options
 from dseta.model_core.errors import InputError
 
-app = typer.Typer()
 
-
-@app.command()
 def backtest(
     out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the predictions and the report.")],
     network: options.OptionalNetwork = None,

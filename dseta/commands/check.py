@@ -8,10 +8,7 @@ import typer
 from dseta.model_core.errors import InputError
 from dseta.options import Brokers, City, Config, NetworkFile, Timezone, TrafficFile
 
-app = typer.Typer()
 
-
-@app.command()
 def check(
     network: NetworkFile,
     trips: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="Completed trips.")] = None,
@@ -30,7 +27,6 @@ def check(
         raise InputError("give either --trips and --traffic, or --brokers")
     zone, layout = settings.zone, settings.layout
 
-    from dseta.serving.kafka import Cluster
     from dseta.streams.files.readers import read_events, read_network
     from dseta.streams.messages.decoding import Decoder
     from dseta.streams.messages.dry_run import describe, is_sound, sample_topics
@@ -39,7 +35,6 @@ def check(
     if trips or traffic:
         events = read_events(links, zone, trips, traffic, layout=layout, rows=sample)
     else:
-        cluster = Cluster(settings.brokers or "", settings.city, settings.kafka)
-        events = sample_topics(cluster, Decoder(links, zone, layout=layout), sample)
+        events = sample_topics(settings.cluster, Decoder(links, zone, layout=layout), sample)
     typer.echo("\n".join(describe(events, links, zone)))
     raise typer.Exit(0 if is_sound(events) else 1)

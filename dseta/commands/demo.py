@@ -10,10 +10,7 @@ import typer
 
 from dseta.options import Port, progress_bars
 
-app = typer.Typer()
 
-
-@app.command()
 def demo(
     out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the city and the report.")] = Path(
         "out/demo"

@@ -8,10 +8,7 @@ import typer
 from dseta.model_core.errors import InputError
 from dseta.options import Brokers, City, Config, NetworkFile
 
-app = typer.Typer()
 
-
-@app.command()
 def match(
     network: NetworkFile,
     gps: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="GPS fixes, or polylines.")] = None,
@@ -38,10 +35,9 @@ def match(
         typer.echo(match_file(Matcher(read_network(network)), gps, out, settings.timezone, interval_s))
     elif settings.brokers and not gps and not out:
         from dseta.serving.http import run_until_signalled
-        from dseta.serving.kafka import Cluster
         from dseta.streams.gps.service import match_from_kafka
 
-        cluster = Cluster(settings.brokers, settings.city, settings.kafka)
+        cluster = settings.cluster
         run_until_signalled(match_from_kafka(Matcher(read_network(network)), cluster, settings.timezone, silence_s))
     else:
         raise InputError("give either --gps and --out, or --brokers")

@@ -14,10 +14,7 @@ if TYPE_CHECKING:
     from dseta.settings import Settings
     from dseta.streams.recordings.recording import Recording
 
-app = typer.Typer()
 
-
-@app.command()
 def record(
     out: Annotated[Path, typer.Option(dir_okay=False, help="The recording to write, such as day.dseta.")],
     start: Annotated[str | None, typer.Option("--from", help="The local date or time at which it starts.")] = None,

@@ -9,10 +9,7 @@ import typer
 from dseta import options
 from dseta.model_core.errors import InputError
 
-app = typer.Typer()
 
-
-@app.command()
 def replay(
     trips: options.OptionalTrips = None,
     traffic: options.TrafficFile = None,

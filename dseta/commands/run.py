@@ -8,10 +8,7 @@ import typer
 from dseta import options
 from dseta.model_core.errors import InputError
 
-app = typer.Typer()
 
-
-@app.command()
 def run(
     store: Annotated[Path, typer.Option(file_okay=False, help="The folder that keeps the learner's state.")],
     network: options.OptionalNetwork = None,

@@ -7,10 +7,7 @@ import typer
 
 from dseta.options import Brokers, City, Config, Host, Port
 
-app = typer.Typer()
 
-
-@app.command()
 def serve(
     brokers: Brokers = None,
     city: City = None,

@@ -5,10 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-app = typer.Typer()
 
-
-@app.command()
 def train(
     job: Annotated[Path, typer.Option(exists=True, file_okay=False, help="The folder that the learner prepared.")],
     device: Annotated[Literal["cpu", "cuda"], typer.Option(help="Where to train.")] = "cpu",
