@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import orjson
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.registry import Collector
 
 from dseta.model_core.events.fields import ROUTE_FORMS
 from dseta.model_core.validation.json_lists import count_items
@@ -25,8 +26,8 @@ _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _NOT_READY = error_response(503, "no model has arrived yet")
 
 
-def eta_handlers(predictor: Predictor, registry: CollectorRegistry) -> Handlers:
-    """`/metrics` shows `registry`, which gains the metrics of the model and of the process."""
+def eta_handlers(predictor: Predictor, registry: CollectorRegistry, shown: Collector | None = None) -> Handlers:
+    """`registry` gains the metrics of the model and of the process. `/metrics` has `shown`, or else that."""
     registry.register(ModelMetrics(predictor))
     ProcessCollector(registry=registry)
 
@@ -45,7 +46,7 @@ def eta_handlers(predictor: Predictor, registry: CollectorRegistry) -> Handlers:
         )
 
     async def metrics(_: bytes) -> Response:
-        return 200, CONTENT_TYPE_LATEST, generate_latest(registry)
+        return 200, CONTENT_TYPE_LATEST, generate_latest(shown or registry)
 
     async def document(_: bytes) -> Response:
         features = predictor.served().snapshot.release.model.features if predictor.ready else ()
@@ -66,8 +67,7 @@ class _Etas:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
         self._matching = ThreadPoolExecutor(1, "dseta-match")
-        self._queries: list[Any] = []
-        self._waiters: list[asyncio.Future[Answer | Refusal]] = []
+        self._waiting: dict[asyncio.Future[Answer | Refusal], Any] = {}  # the query that each is for
 
     async def respond(self, body: bytes) -> Response:
         if not self._predictor.ready:
@@ -92,17 +92,16 @@ class _Etas:
 
     def _enqueue(self, query: Any) -> asyncio.Future[Answer | Refusal]:
         loop = asyncio.get_running_loop()
-        if not self._waiters:
+        if not self._waiting:
             loop.call_soon(self._answer_waiting)
-        self._queries.append(query)
-        self._waiters.append(loop.create_future())
-        return self._waiters[-1]
+        waiter = loop.create_future()
+        self._waiting[waiter] = query
+        return waiter
 
     def _answer_waiting(self) -> None:
-        queries, waiters = self._queries, self._waiters
-        self._queries, self._waiters = [], []
+        waiters, self._waiting = self._waiting, {}
         try:
-            answers = self._predictor.served().answer(queries)
+            answers = self._predictor.served().answer(list(waiters.values()))
         except Exception as error:
             for waiter in waiters:
                 waiter.set_exception(error)

@@ -12,13 +12,13 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.context import ForkProcess
 from pathlib import Path
 
-from prometheus_client import CONTENT_TYPE_LATEST, ProcessCollector, generate_latest
+from prometheus_client import ProcessCollector
 
 from dseta.model_core.arrays.memory import release_memory
 from dseta.model_core.events.messages import Update
 from dseta.model_core.releases.throttle import THROTTLED
 from dseta.serving.api import eta_handlers
-from dseta.serving.http import App, Response, serve
+from dseta.serving.http import App, serve
 from dseta.serving.kafka import Cluster
 from dseta.serving.metrics import SubscriberMetrics
 from dseta.serving.pool import STOP_SIGNALS
@@ -116,10 +116,7 @@ async def answer(pipe: Connection, settings: HttpSettings, address: str, shared:
         asyncio.get_running_loop().add_signal_handler(stop_signal, stopping.set)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
-    async def metrics(_: bytes) -> Response:
-        return 200, CONTENT_TYPE_LATEST, generate_latest(shared)
-
-    handlers = eta_handlers(predictor, shared.registry) | {("GET", "/metrics"): metrics}
+    handlers = eta_handlers(predictor, shared.registry, shared)
     async with asyncio.TaskGroup() as tasks:
         serving = tasks.create_task(serve(App(handlers, shared.registry), settings, address))
         threading.Thread(target=predictor.follow, args=[pipe], daemon=True).start()

@@ -2,17 +2,15 @@
 
 from typing import Literal, Self
 
-from pydantic import ConfigDict, Field, FilePath, HttpUrl, SecretStr, model_validator
+from pydantic import Field, FilePath, HttpUrl, SecretStr, model_validator
 
 from dseta.model_core.settings import Section
 
 TopicName = Literal["trips", "traffic", "gps", "rejected", "alerts", "models"]
 
 
-class RegistrySettings(Section):
+class RegistrySettings(Section, hide_input_in_errors=True):
     """A Confluent Schema Registry, for topics in Avro."""
-
-    model_config = ConfigDict(hide_input_in_errors=True)
 
     url: HttpUrl  # its address, without a login
     username: str | None = None  # for basic authentication
@@ -27,10 +25,8 @@ class RegistrySettings(Section):
         return self
 
 
-class KafkaSettings(Section):
+class KafkaSettings(Section, hide_input_in_errors=True):
     """How every client connects. The names are librdkafka's, with `_` for `.`."""
-
-    model_config = ConfigDict(hide_input_in_errors=True)
 
     # whether to use TLS, a login, or both
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
@@ -65,9 +61,7 @@ class KafkaSettings(Section):
         }
 
 
-class HttpSettings(Section):
-    model_config = ConfigDict(hide_input_in_errors=True)
-
+class HttpSettings(Section, hide_input_in_errors=True):
     host: str = "127.0.0.1"  # the address to listen on
     port: int = Field(8000, ge=1, le=65535)  # the port to listen on
     token: SecretStr | None = Field(None, min_length=1)  # a bearer token that every POST must then carry

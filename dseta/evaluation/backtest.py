@@ -26,7 +26,7 @@ from dseta.model_core.training.history import Segment
 from dseta.peers import compare, require_lightgbm
 from dseta.replay_store.keyspaces import Transaction
 from dseta.replay_store.store import Store
-from dseta.report import Result
+from dseta.report.result import Result
 from dseta.streams.engine import Engine
 from dseta.streams.engine.intake import TICK_S
 from dseta.streams.watermark import set_aside

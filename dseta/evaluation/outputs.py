@@ -5,7 +5,8 @@ from pathlib import Path
 import msgspec
 
 from dseta.evaluation.backtest import Backtest
-from dseta.report import print_summary, write_predictions, write_report
+from dseta.report.files import write_predictions, write_report
+from dseta.report.terminal import print_summary
 
 
 def write_outputs(backtest: Backtest, out: Path) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numba.np.numpy_support import carray
 
 from dseta.model_core.arrays import Array, Floats, Ints
 from dseta.model_core.arrays.compiling import compiled
@@ -74,7 +73,7 @@ def _on_stack(_: Any, like: Any) -> Any:
 @inlined
 def in_registers(like: tuple[int, ...]) -> Floats:
     """For a kernel's sums: as many zeros as the tuple is long, which need not go to memory. They cannot be returned."""
-    return carray(_on_stack(like), len(like))
+    return numba.carray(_on_stack(like), len(like))
 
 
 @inlined

@@ -72,11 +72,7 @@ def _run(inputs: Floats, weight: Floats, offsets: Ints, states: Floats, gates: F
         state[:] = 0
         for step in range(offsets[route + 1] - offsets[route]):
             at = offsets[route + 1] - 1 - step if direction else offsets[route] + step
-            given, gate, out = (
-                inputs[at, direction],
-                gates[at, direction],
-                states[at, direction],
-            )
+            given, gate, out = inputs[at, direction], gates[at, direction], states[at, direction]
             np.dot(state, matrix, recalled)
             for i in range(2 * width):
                 gate[i] = _HALF + _HALF * _tanh(_HALF * (given[i] + recalled[i]))

@@ -44,8 +44,7 @@ class LinkIndex:
         return _gather(self._rows, self._lowest, keys)
 
     def of_list(self, ids: Sequence[int | str]) -> Ints:
-        keys = pack_keys(ids)
-        if keys is None:
+        if (keys := pack_keys(ids)) is None:
             return self.of_column(pl.Series([str(name) for name in ids], dtype=pl.String))
         return self.of_keys(np.frombuffer(keys, np.int64))
 

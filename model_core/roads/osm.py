@@ -51,10 +51,8 @@ class _Extract:
             if not present or len(nodes) < 2:
                 continue
             for direction in directions:
-                limit, lanes = (
-                    osm_tags.speed_limit_kmh(tags, direction),
-                    osm_tags.lanes(tags, direction, len(directions) > 1),
-                )
+                limit = osm_tags.speed_limit_kmh(tags, direction)
+                lanes = osm_tags.lanes(tags, direction, len(directions) > 1)
                 self.ways.append((len(self.counts), way.id, direction == "forward", limit, tags["highway"], lanes))
             self.counts.append(len(nodes))
             for node in nodes:

@@ -62,8 +62,7 @@ def parse_lists(column: pl.Series) -> tuple[pl.Series, Ints, Broken]:
     """The items of every list side by side, and each row's offset into them. No value is an empty list."""
     if isinstance(column.dtype, pl.List | pl.Array):
         lists = column.arr.to_list() if isinstance(column.dtype, pl.Array) else column
-        items = exploded(lists)
-        return items, offsets_of(lists.list.len().fill_null(0).to_numpy()), {}
+        return exploded(lists), offsets_of(lists.list.len().fill_null(0).to_numpy()), {}
     if not is_text(column):
         return pl.Series(dtype=pl.Int64), np.zeros(len(column) + 1, np.int64), {NOT_A_LIST: present(column)}
     texts = column.cast(pl.String)

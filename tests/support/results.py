@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 
-from dseta.report import Result
+from dseta.report.result import Result
 from dseta.streams.files.readers import read_events, read_network
 
 

@@ -6,7 +6,8 @@ import polars as pl
 import pytest
 
 from dseta.model_core.roads.network import Network
-from dseta.report import print_summary, write_predictions, write_report
+from dseta.report.files import write_predictions, write_report
+from dseta.report.terminal import print_summary
 
 
 @pytest.mark.filterwarnings("error")

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from dseta.model_core.events.messages import Alert, Verdict
-from dseta.report import write_report
+from dseta.report.files import write_report
 from tests.support.browser import browser_page
 
 HOSTILE = '</title><script>document.title = "run"</script><img src="x.png"> $x^$ {{ 7 * 7 }}'

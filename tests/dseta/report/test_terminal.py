@@ -1,7 +1,7 @@
 from dataclasses import replace
 
-from dseta.report import print_summary
 from dseta.report.scores import measure
+from dseta.report.terminal import print_summary
 
 
 def test_the_summary_shows_every_model_in_80_columns(result, capsys, monkeypatch):
