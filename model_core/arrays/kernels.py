@@ -73,7 +73,8 @@ def _on_stack(_: Any, like: Any) -> Any:
 @inlined
 def in_registers(like: tuple[int, ...]) -> Floats:
     """For a kernel's sums: as many zeros as the tuple is long, which need not go to memory. They cannot be returned."""
-    return numba.carray(_on_stack(like), len(like))
+    zeros: Floats = numba.carray(_on_stack(like), len(like))  # type: ignore[attr-defined]
+    return zeros
 
 
 @inlined
