@@ -13,6 +13,7 @@ from typing import Any, get_args
 
 from dseta.model_core.errors import InputError
 from dseta.model_core.events.calendar import date_of
+from dseta.model_core.events.fields import features_among
 from dseta.model_core.events.messages import Alert, Stage, Verdict
 from dseta.model_core.events.records import QUERIES, Reject
 from dseta.model_core.settings import LearningSettings
@@ -67,8 +68,9 @@ class Replay(LivePredictor):
 
     def trips(self) -> list[dict[str, Any]]:
         """The recording's valid trips in order of departure. Each will do as a query, and has its `duration_s`."""
-        trips = self._events.trips.select("trip_id", *QUERIES, "duration_s").sort("depart", maintain_order=True)
-        return trip_records(trips, self._engine.network)
+        trips = self._events.trips.sort("depart", maintain_order=True)
+        own = (trips[field.name].alias(field.key) for field in features_among(trips.columns))
+        return trip_records(trips.select("trip_id", *QUERIES, "duration_s", *own), self._engine.network)
 
     def advance_to(self, time: datetime | str | float) -> None:
         """Take in the events and run the training that are due by `time`, which is local if it has no offset."""

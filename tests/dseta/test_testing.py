@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 import dseta
 from dseta.cli import app
+from dseta.model_core.events.layout import LayoutSettings
 from dseta.streams.recordings.recorder import served_at
 from dseta.testing import Replay
 from tests.support.recordings import a_trip, at, tiny_recording, with_messages
@@ -45,6 +46,14 @@ def test_it_starts_with_the_answers_that_workers_gave(dseta_replay, morning, tmp
     query = replay.trips()[0] | {"depart": at(6)}
     assert [replay.predict(query)] == about([dseta.load(tmp_path / "model").predict(query)])
     assert replay.predict(query) == replay.predict(query | {"depart": None})
+
+
+def test_its_trips_have_a_teams_own_fields_as_a_query_takes_them(dseta_replay, tmp_path):
+    recording = with_messages(tiny_recording(6, 12), [a_trip(7, vendor="acme", load_kg=900)], time=at(7))
+    layout = LayoutSettings(features={"categorical": ["vendor"], "numeric": ["load_kg"]})
+    replace(recording, layout=layout).save(tmp_path / "own.dseta")
+    (trip,) = dseta_replay(tmp_path / "own.dseta").trips()
+    assert (trip["vendor"], trip["load_kg"]) == ("acme", 900)
 
 
 def test_what_has_not_happened_yet_does_not_change_an_answer(dseta_replay, morning, tmp_path):
