@@ -1,12 +1,14 @@
 """Reads the serving topic from its newest checkpoint, and passes on the updates that are whole and that fit."""
 
 import logging
+import time
 from collections.abc import Callable
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, TopicPartition
 
 from dseta.model_core.errors import FormatError
 from dseta.model_core.events.messages import Update
+from dseta.serving.kafka import BrokerError
 from dseta.serving.topic import FIRST_CHUNK_KEY, MANIFEST_KEY, Manifest, newest_manifest
 
 log = logging.getLogger(__name__)
@@ -30,6 +32,8 @@ class Follower:
         self._chunks: list[bytes] = []
         self._applied: Manifest | None = None
         self._goal: int | None = None
+        self._heard_at = time.monotonic()
+        self._unusable = False  # the whole topic has been read, and no update was accepted
         if start is None:
             newest = newest_manifest(reader, topic)
             start = newest.base_offset if newest else OFFSET_BEGINNING
@@ -38,6 +42,12 @@ class Follower:
     def _start_at(self, offset: int) -> None:
         self._start = offset
         self._reader.assign([TopicPartition(self._topic, 0, offset)])
+
+    def catch_up(self, silence_s: float) -> None:
+        """Reads to the end of the topic. Raises BrokerError if no message comes for `silence_s`."""
+        while not self.poll(0.1) and not self._unusable:
+            if time.monotonic() - self._heard_at > silence_s:
+                raise BrokerError(f"cannot read the topic {self._topic}: timed out")
 
     def poll(self, timeout_s: float) -> bool:
         """Reads one message at most, and says whether it ended a run of updates: that is the time to switch."""
@@ -48,16 +58,16 @@ class Follower:
             log.warning("reading %s: %s", self._topic, error.str())
             return False
         self._take(message)
+        self._heard_at = time.monotonic()
         # A run ends where the topic ended when the run began, so a learner that is ahead cannot put off every switch.
         _, end = self._reader.get_watermark_offsets(TopicPartition(self._topic, 0), cached=True)
         self._goal = min(self._goal or end, end)
         if (message.offset() or 0) + 1 < self._goal:
             return False
         self._goal = None
-        if self._applied is None and self._start != OFFSET_BEGINNING:
-            self._start_at(
-                OFFSET_BEGINNING
-            )  # the newest checkpoint is damaged, and the topic begins with the one before
+        self._unusable = self._applied is None and self._start == OFFSET_BEGINNING
+        if self._applied is None and not self._unusable:
+            self._start_at(OFFSET_BEGINNING)  # the newest checkpoint is damaged, and the topic has the one before
         return self._applied is not None
 
     def _take(self, message: Message) -> None:

@@ -2,11 +2,12 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
@@ -27,6 +28,7 @@ _NEW_TOPICS: dict[TopicName, dict[str, Any]] = {
 }
 # A new topic, or one whose broker has just restarted, is without a leader for a moment.
 _ELECTING = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE, KafkaError.OFFSET_NOT_AVAILABLE)
+_DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError._AUTHENTICATION)
 _CAUSES = {
     KafkaError._AUTHENTICATION: "refused the login; check kafka.sasl_username, sasl_password and sasl_mechanism",
     KafkaError._SSL: "failed the TLS handshake; check kafka.security_protocol and ssl_ca_location",
@@ -36,6 +38,15 @@ _CAUSES = {
 
 class BrokerError(DsetaError):
     """Kafka cannot be reached, or refuses what was asked of it."""
+
+
+@contextmanager
+def broker_errors(what: str) -> Iterator[None]:
+    """Raises the client's exceptions as BrokerError, with `what` before the cause."""
+    try:
+        yield
+    except KafkaException as error:
+        raise BrokerError(f"{what}: {error.args[0].str()}") from None
 
 
 @dataclass(frozen=True)
@@ -68,10 +79,8 @@ class Cluster:
 
     def _client[Client](self, kind: Callable[[dict[str, Any]], Client], extra: dict[str, Any]) -> Client:
         config = {"bootstrap_servers": self.brokers, "client_id": "dseta", "logger": log, **extra}
-        try:
+        with broker_errors("the Kafka settings do not work"):
             return kind(self.settings.for_librdkafka() | {_native(key): value for key, value in config.items()})
-        except KafkaException as error:
-            raise BrokerError(f"the Kafka settings do not work: {error.args[0].str()}") from None
 
     def check(self) -> None:
         """Raises unless a broker lets us in. Left alone, librdkafka would retry for ever and look healthy."""
@@ -93,40 +102,38 @@ class Cluster:
         admin = self.admin()
         for name in names:
             topic = self.topic(name)
-            try:
-                if self._partitions(admin, topic) == 0:
+            with broker_errors(f"cannot set up the topic {topic}"):
+                if (partitions := partition_count(admin, topic)) == 0:
                     self._create(admin, name)
                 elif name == "models":
-                    self._check_models_topic(admin, topic)
-            except KafkaException as error:
-                raise BrokerError(f"cannot set up the topic {topic}: {error.args[0].str()}") from None
+                    _check_models_topic(admin, topic, partitions)
 
     def _create(self, admin: AdminClient, name: TopicName) -> None:
         topic = self.topic(name)
+        created = admin.create_topics([NewTopic(topic, **_NEW_TOPICS.get(name, {}))], request_timeout=TIMEOUT_S)
         try:
-            admin.create_topics([NewTopic(topic, **_NEW_TOPICS.get(name, {}))], request_timeout=TIMEOUT_S)[
-                topic
-            ].result()
+            created[topic].result()
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:  # another process was quicker
                 raise
         deadline = time.monotonic() + TIMEOUT_S
-        while self._partitions(admin, topic) == 0 and time.monotonic() < deadline:  # brokers hear of it a little later
+        while partition_count(admin, topic) == 0 and time.monotonic() < deadline:  # brokers hear of it a little later
             time.sleep(0.05)
 
-    def _check_models_topic(self, admin: AdminClient, topic: str) -> None:
-        if (partitions := self._partitions(admin, topic)) > 1:
-            raise BrokerError(f"the topic {topic} has {partitions} partitions; to keep updates in order it needs one")
-        resource = ConfigResource(ResourceType.TOPIC, topic)
-        config = admin.describe_configs([resource], request_timeout=TIMEOUT_S)[resource].result()
-        if wrong := [f"{name}={value}" for name, value in _KEPT_WHOLE.items() if config[name].value != value]:
-            raise BrokerError(f"Kafka could delete the model that new workers need: give {topic} {', '.join(wrong)}")
 
-    @staticmethod
-    def _partitions(admin: AdminClient, topic: str) -> int:
-        # Asked about one topic by name, a broker may create it, with the wrong settings.
-        found = admin.list_topics(timeout=TIMEOUT_S).topics.get(topic)
-        return len(found.partitions) if found else 0
+def _check_models_topic(admin: AdminClient, topic: str, partitions: int) -> None:
+    if partitions > 1:
+        raise BrokerError(f"the topic {topic} has {partitions} partitions; to keep updates in order it needs one")
+    resource = ConfigResource(ResourceType.TOPIC, topic)
+    config = admin.describe_configs([resource], request_timeout=TIMEOUT_S)[resource].result()
+    if wrong := [f"{name}={value}" for name, value in _KEPT_WHOLE.items() if config[name].value != value]:
+        raise BrokerError(f"Kafka could delete the model that new workers need: give {topic} {', '.join(wrong)}")
+
+
+def partition_count(client: AdminClient | Consumer, topic: str) -> int:
+    # Asked about one topic by name, a broker may create it, with the wrong settings.
+    found = client.list_topics(timeout=TIMEOUT_S).topics.get(topic)
+    return len(found.partitions) if found else 0
 
 
 def offset_range(reader: Consumer, topic: str, number: int = 0) -> tuple[int, int]:
@@ -139,6 +146,37 @@ def offset_range(reader: Consumer, topic: str, number: int = 0) -> tuple[int, in
             if error.args[0].code() not in _ELECTING or time.monotonic() > deadline:
                 raise BrokerError(f"cannot read the topic {topic}: {error.args[0].str()}") from None
             time.sleep(0.1)
+
+
+def read_range(reader: Consumer, at: TopicPartition, end: int, most: int = 1) -> Iterator[list[Message]]:
+    """A partition from the offset of `at` to before `end`, in batches of up to `most` messages.
+
+    Where the last offset may be a transaction's marker, the reader needs `enable_partition_eof`.
+    """
+    reader.assign([at])
+    offset, deadline = at.offset, time.monotonic() + TIMEOUT_S
+    while offset < end:
+        if time.monotonic() > deadline:
+            raise BrokerError(f"cannot read the topic {at.topic} at offset {offset}: timed out")
+        messages = []
+        for message in reader.consume(min(most, end - offset), 0.2):
+            if (error := message.error()) and error.code() != KafkaError._PARTITION_EOF:
+                report_read_error(error, at.topic)
+            elif error or (offset := (message.offset() or 0) + 1) > end:
+                offset = end
+                break
+            else:
+                messages.append(message)
+        if messages:
+            yield messages
+            deadline = time.monotonic() + TIMEOUT_S
+
+
+def report_read_error(error: KafkaError, topic: str) -> None:
+    """Raises BrokerError, unless librdkafka tries again by itself."""
+    if error.fatal() or error.code() in _DENIED:
+        raise BrokerError(f"cannot read the topic {topic}: {error.str()}")
+    log.warning("reading %s: %s", topic, error.str())
 
 
 def _native(key: str) -> str:

@@ -107,9 +107,7 @@ class Publisher:
     def _delete_before(self, offset: int) -> None:
         admin = self._cluster.admin()
         try:
-            for done in admin.delete_records(
-                [TopicPartition(self._topic, 0, offset)], request_timeout=TIMEOUT_S
-            ).values():
-                done.result()
+            (done,) = admin.delete_records([TopicPartition(self._topic, 0, offset)], request_timeout=TIMEOUT_S).values()
+            done.result()
         except KafkaException as error:  # the update itself is out, and the next checkpoint tries again
             log.warning("cannot delete old models from %s, so it grows: %s", self._topic, error.args[0].str())

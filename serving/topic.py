@@ -1,16 +1,15 @@
 """The serving topic's format: each update is its payload in chunks, and then a manifest that vouches for them."""
 
 import hashlib
-import time
 from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
-from confluent_kafka import Consumer, Message, TopicPartition
+from confluent_kafka import Consumer, TopicPartition
 
 from dseta.model_core.errors import FormatError
 from dseta.model_core.events.messages import Update
-from dseta.serving.kafka import TIMEOUT_S, BrokerError, Cluster, offset_range
+from dseta.serving.kafka import Cluster, offset_range, read_range
 
 FORMAT = 1
 CHUNK_BYTES = 900_000  # brokers and clients refuse messages over about 1 MB by default
@@ -82,7 +81,8 @@ def newest_manifest(reader: Consumer, topic: str) -> Manifest | None:
     step = 1
     while end > low:
         start = max(low, end - step)
-        manifests = [message.value() for message in _read(reader, topic, start, end) if message.key() == MANIFEST_KEY]
+        batches = read_range(reader, TopicPartition(topic, 0, start), end)
+        manifests = [message.value() for (message,) in batches if message.key() == MANIFEST_KEY]
         for value in reversed(manifests):
             try:
                 return Manifest.decode(value)
@@ -92,18 +92,3 @@ def newest_manifest(reader: Consumer, topic: str) -> Manifest | None:
                 continue
         end, step = start, 2 * step
     return None
-
-
-def _read(reader: Consumer, topic: str, start: int, end: int) -> Iterator[Message]:
-    reader.assign([TopicPartition(topic, 0, start)])
-    deadline, cause = time.monotonic() + TIMEOUT_S, "timed out"
-    while start < end:
-        if time.monotonic() > deadline:
-            raise BrokerError(f"cannot read the topic {topic} at offset {start}: {cause}")
-        if (message := reader.poll(0.1)) is None:
-            continue
-        if error := message.error():
-            cause = error.str()
-        else:
-            deadline, start = time.monotonic() + TIMEOUT_S, (message.offset() or 0) + 1
-            yield message

@@ -16,12 +16,11 @@ from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 
 from dseta.model_core.events.records import Reject
 from dseta.model_core.matching.matcher import CARRIED, Matcher
-from dseta.serving.kafka import TIMEOUT_S, BrokerError, Cluster, offset_range
+from dseta.serving.kafka import TIMEOUT_S, Cluster, broker_errors, offset_range, report_read_error
 from dseta.streams.gps.files import ARRAYS
 from dseta.streams.gps.messages import decode_fixes
 from dseta.streams.gps.traces import FIX_BYTES, OpenTraces, Piece, Trace
 from dseta.streams.kafka.producing import Sender
-from dseta.streams.kafka.topic_reader import _DENIED
 from dseta.streams.messages.agents import Agents
 from dseta.streams.messages.avro import Registry
 from dseta.streams.messages.batches import MessageBatch, Receipt
@@ -82,10 +81,8 @@ class _Member:
             if (error := message.error()) is None:
                 self._messages.append(message)
                 size += len(message)
-            elif error.fatal() or error.code() in _DENIED:
-                raise BrokerError(f"cannot read the topic {self._topic}: {error.str()}")
-            else:  # librdkafka tries again by itself
-                log.warning("reading %s: %s", self._topic, error.str())
+            else:
+                report_read_error(error, self._topic)
         if not self._messages:
             return None
         partitions, offsets = np.array([(message.partition(), message.offset()) for message in self._messages]).T
@@ -161,10 +158,8 @@ class _Member:
     def _assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         if not partitions:
             return
-        try:
+        with broker_errors(f"cannot find where to go on in {self._topic}"):
             committed = consumer.committed(partitions, timeout=TIMEOUT_S)
-        except KafkaException as error:
-            raise BrokerError(f"cannot find where to go on in {self._topic}: {error.args[0].str()}") from None
         for at in committed:
             start, end = offset_range(consumer, self._topic, at.partition)
             if 0 <= at.offset < start:

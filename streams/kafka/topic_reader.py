@@ -3,13 +3,12 @@
 import logging
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 
 import numpy as np
 from confluent_kafka import KafkaError, Message, TopicPartition
 
 from dseta.model_core.events.layout import Kind
-from dseta.serving.kafka import BrokerError, Cluster
+from dseta.serving.kafka import Cluster, report_read_error
 from dseta.streams.messages.avro import Registry, RegistryError
 from dseta.streams.messages.batches import MessageBatch, partition_name
 
@@ -18,7 +17,13 @@ log = logging.getLogger(__name__)
 BATCH_MESSAGES = 50_000
 BATCH_KBYTES = 16_384
 REGISTRY_RETRY_S = 2
-_DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError._AUTHENTICATION)
+
+
+def batch_of(kind: Kind, topic: str, messages: list[Message], registry: Registry) -> MessageBatch:
+    """With Avro as JSON. Raises RegistryError."""
+    partitions = np.fromiter(map(Message.partition, messages), np.int64, len(messages))
+    offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))
+    return MessageBatch(kind, topic, registry.as_json(list(map(Message.value, messages))), partitions, offsets)
 
 
 class TopicReader:
@@ -29,7 +34,7 @@ class TopicReader:
         self.lost: list[int] = []  # partitions that no longer have the offset that was to be read next
         self.fault: str | None = None  # why what has been fetched cannot be read yet
         self._registry = Registry(cluster.settings.schema_registry)
-        self._fetched: MessageBatch | None = None
+        self._fetched: list[Message] = []
         self._retry_at = 0.0
         self._paused: set[int] = set()
         self._numbers: dict[str, int] = {}
@@ -52,32 +57,28 @@ class TopicReader:
     def read(self, ahead: Collection[str]) -> MessageBatch | None:
         """What has been fetched, except from the partitions that are `ahead`. It waits for its Avro schemas."""
         self._fetched = self._fetched or self._fetch(ahead)
-        if self._fetched is None or time.monotonic() < self._retry_at:
+        if not self._fetched or time.monotonic() < self._retry_at:
             return None
         try:
-            batch = replace(self._fetched, values=self._registry.as_json(self._fetched.values))
+            batch = batch_of(self.kind, self.topic, self._fetched, self._registry)
         except RegistryError as error:
             log.warning("%s; trying again", error)
             self.fault, self._retry_at = str(error), time.monotonic() + REGISTRY_RETRY_S
             return None
-        self._fetched = self.fault = None
+        self._fetched, self.fault = [], None
         return batch
 
-    def _fetch(self, ahead: Collection[str]) -> MessageBatch | None:
+    def _fetch(self, ahead: Collection[str]) -> list[Message]:
         to_pause = {number for name, number in self._numbers.items() if name in ahead}
         if len(to_pause) == len(self._numbers):
-            return None  # a pause would throw away what has been fetched
+            return []  # a pause would throw away what has been fetched
         self._consumer.pause(self._partitions(to_pause - self._paused))
         self._consumer.resume(self._partitions(self._paused - to_pause))
         self._paused = to_pause
         messages = self._consumer.consume(BATCH_MESSAGES, 0)
         if any(map(Message.error, messages)):
             messages = [message for message in messages if not self._is_error(message)]
-        if not messages:
-            return None
-        partitions = np.fromiter(map(Message.partition, messages), np.int64, len(messages))
-        offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))
-        return MessageBatch(self.kind, self.topic, list(map(Message.value, messages)), partitions, offsets)
+        return messages
 
     def positions(self) -> dict[str, int]:
         """Where each partition stands, past the markers of transactions too; negative before its first message.
@@ -102,10 +103,8 @@ class TopicReader:
     def _is_error(self, message: Message) -> bool:
         if (error := message.error()) is None:
             return False
-        if error.fatal() or error.code() in _DENIED:
-            raise BrokerError(f"cannot read the topic {self.topic}: {error.str()}")
         if error.code() == KafkaError._AUTO_OFFSET_RESET:
             self.lost.append(message.partition() or 0)
-        else:  # librdkafka tries again by itself
-            log.warning("reading %s: %s", self.topic, error.str())
+        else:
+            report_read_error(error, self.topic)
         return True

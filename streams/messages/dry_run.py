@@ -10,15 +10,15 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
-from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka import Message, TopicPartition
 
 from dseta.model_core.arrays import Ints, flatten
 from dseta.model_core.events.layout import Kind
 from dseta.model_core.events.records import SLOT_S, Events, Reject
 from dseta.model_core.roads.network import Network
-from dseta.serving.kafka import TIMEOUT_S, BrokerError, Cluster, offset_range
+from dseta.serving.kafka import BrokerError, Cluster, broker_errors, offset_range, partition_count, read_range
+from dseta.streams.kafka.topic_reader import batch_of
 from dseta.streams.messages.avro import Registry
-from dseta.streams.messages.batches import MessageBatch
 from dseta.streams.messages.decoding import Decoder
 
 MAX_SAMPLE_BYTES = 2**25  # of a topic; one message may hold a whole slot
@@ -28,45 +28,31 @@ SHOWN_CHARS = 200
 def sample_topics(cluster: Cluster, decoder: Decoder, messages: int) -> Events:
     """The last messages of the trips and traffic topics. A city need not have a traffic topic."""
     cluster.check()
-    tables, rejects = {}, []
+    tables, rejects, registry = {}, [], Registry(cluster.settings.schema_registry)
     kinds: dict[str, Kind] = {"trips": "trips", "readings": "traffic"}
     for table, kind in kinds.items():
-        try:
-            batch = _last_messages(cluster, kind, messages)
-        except KafkaException as error:
-            raise BrokerError(f"cannot read the topic {cluster.topic(kind)}: {error.args[0].str()}") from None
-        partitions, refused = batch.decode(decoder)
+        topic = cluster.topic(kind)
+        with broker_errors(f"cannot read the topic {topic}"):
+            sample = list(_last_messages(cluster, kind, messages))
+        partitions, refused = batch_of(kind, topic, sample, registry).decode(decoder)
         rejects += refused
         if partitions:
             tables[table] = pl.concat(partitions.values()).drop("offset")
     return Events(**tables, rejects=rejects)
 
 
-def _last_messages(cluster: Cluster, kind: Kind, count: int) -> MessageBatch:
-    topic, found, size = cluster.topic(kind), [], 0
-    with closing(cluster.consumer(cluster.group("learner"), enable_partition_eof=True)) as consumer:
-        known = consumer.list_topics(timeout=TIMEOUT_S).topics.get(topic)
-        if known is None and (kind == "trips" or kind in cluster.settings.topics):
+def _last_messages(cluster: Cluster, kind: Kind, count: int) -> Iterator[Message]:
+    topic, size = cluster.topic(kind), 0
+    with closing(cluster.consumer(cluster.group("learner"), enable_partition_eof=True, fetch_wait_max_ms=10)) as reader:
+        ranges = [offset_range(reader, topic, number) for number in range(partition_count(reader, topic))]
+        if not ranges and (kind == "trips" or kind in cluster.settings.topics):
             raise BrokerError(f"there is no topic {topic}; check --city and kafka.topics")
-        numbers = known.partitions if known else {}
-        ends = {number: offset_range(consumer, topic, number) for number in numbers}
-        unread = {number: end for number, (start, end) in ends.items() if start < end}
-        share = math.ceil(count / max(len(unread), 1))
-        consumer.assign([TopicPartition(topic, n, max(ends[n][0], end - share)) for n, end in unread.items()])
-        while unread and size < MAX_SAMPLE_BYTES:
-            if (message := consumer.poll(TIMEOUT_S)) is None:
-                raise BrokerError(f"cannot read the topic {topic}: timed out")
-            number, offset, error = message.partition() or 0, message.offset() or 0, message.error()
-            if error and error.code() != error._PARTITION_EOF:
-                raise KafkaException(error)
-            if error or offset >= unread.get(number, 0):
-                unread.pop(number, None)
-            else:
-                found.append((number, offset, message.value()))
-                size += len(message)
-    partitions, offsets = np.array([at[:2] for at in found], np.int64).reshape(-1, 2).T
-    values = Registry(cluster.settings.schema_registry).as_json([value for *_, value in found])
-    return MessageBatch(kind, topic, values, partitions, offsets)
+        share = math.ceil(count / max(sum(start < end for start, end in ranges), 1))
+        for number, (start, end) in enumerate(ranges):
+            for (message,) in read_range(reader, TopicPartition(topic, number, max(start, end - share)), end):
+                yield message
+                if (size := size + len(message)) >= MAX_SAMPLE_BYTES:
+                    return
 
 
 def is_sound(events: Events) -> bool:

@@ -1,7 +1,6 @@
 """Making a recording, from a city's topics or from files."""
 
 import logging
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -12,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, TopicPartition
 from scipy.ndimage import median_filter
 
 from dseta.model_core.accuracy.calibration import Calibration
@@ -27,7 +26,7 @@ from dseta.model_core.settings import LearningSettings
 from dseta.model_core.traffic.live import LiveTraffic
 from dseta.replay_store.store import Store
 from dseta.serving.follower import Follower
-from dseta.serving.kafka import TIMEOUT_S, BrokerError, Cluster
+from dseta.serving.kafka import TIMEOUT_S, Cluster, broker_errors, partition_count, read_range
 from dseta.serving.topic import newest_manifest, open_reader
 from dseta.streams.engine import Engine
 from dseta.streams.files.feeds import Feed
@@ -48,19 +47,12 @@ def published(cluster: Cluster) -> list[Update]:
     """All that the serving topic still holds. The first is a checkpoint."""
     cluster.check()
     topic, updates = cluster.topic("models"), list[Update]()
-    if topic not in cluster.admin().list_topics(timeout=TIMEOUT_S).topics:
-        raise InputError(f"there is no topic {topic}: check --city, and that `dseta run` has been started")
-    with closing(open_reader(cluster)) as reader:
+    with closing(open_reader(cluster)) as reader, broker_errors(f"cannot read the topic {topic}"):
+        if not partition_count(reader, topic):
+            raise InputError(f"there is no topic {topic}: check --city, and that `dseta run` has been started")
         if newest_manifest(reader, topic):
-            follower = Follower(
-                reader, topic, lambda update, _: updates.append(update), log.warning, start=OFFSET_BEGINNING
-            )
-            deadline, count = time.monotonic() + 4 * TIMEOUT_S, 0
-            while not follower.poll(0.1):
-                if len(updates) > count:
-                    deadline, count = time.monotonic() + 4 * TIMEOUT_S, len(updates)
-                if time.monotonic() > deadline:
-                    raise BrokerError(f"cannot read a model from {topic}")
+            follower = Follower(reader, topic, lambda update, _: updates.append(update), log.warning, OFFSET_BEGINNING)
+            follower.catch_up(4 * TIMEOUT_S)
     if not updates:
         raise InputError(f"{topic} holds no model yet: start `dseta run` first")
     return updates
@@ -119,16 +111,14 @@ def record_topics(
     decoder = Decoder(served.network, served.zone, traffic_lag_s, layout)
     registry = Registry(cluster.settings.schema_registry)
     parts: dict[Kind, list[pl.DataFrame]] = {kind: [] for kind in KINDS}
-    try:
-        with closing(cluster.consumer(cluster.group("recorder"), enable_partition_eof=True)) as consumer:
-            for extent in Surveyor(cluster, decoder).extents().values():
-                batches = _read(consumer, registry, cluster.topic(extent.kind), extent, served.clock)
-                for part in _timed(_voted(_dated(messages, decoder, extent.kind) for messages in batches)):
-                    parts[extent.kind].append(part.filter(_within(served.clock, end)))
-                    if part["time"][-1] > end:
-                        break
-    except KafkaException as error:
-        raise BrokerError(f"cannot read the topics of {cluster.city}: {error.args[0].str()}") from None
+    consumer = cluster.consumer(cluster.group("recorder"), enable_partition_eof=True)
+    with closing(consumer), broker_errors(f"cannot read the topics of {cluster.city}"):
+        for extent in Surveyor(cluster, decoder).extents().values():
+            batches = _read(consumer, registry, cluster.topic(extent.kind), extent, served.clock)
+            for part in _timed(_voted(_dated(messages, decoder, extent.kind) for messages in batches)):
+                parts[extent.kind].append(part.filter(_within(served.clock, end)))
+                if part["time"][-1] > end:
+                    break
     return Recording(served, end, {kind: _in_order(parts[kind]) for kind in KINDS}, layout, traffic_lag_s)
 
 
@@ -144,25 +134,13 @@ def _read(consumer: Consumer, registry: Registry, topic: str, extent: Extent, st
     """No message is sent before its event, so those that are stamped before `start` need not be read."""
     stamped = TopicPartition(topic, extent.number, int(1000 * (start - MAX_STEP_S)))
     (first,) = consumer.offsets_for_times([stamped], TIMEOUT_S)
-    consumer.assign([first])
-    at_end, deadline = first.offset < 0, time.monotonic() + TIMEOUT_S
-    while not at_end:
-        messages: list[Message] = []
-        for message in consumer.consume(BATCH_MESSAGES, 0.2):
-            deadline = time.monotonic() + TIMEOUT_S
-            if (error := message.error()) and error.code() != error._PARTITION_EOF:
-                raise KafkaException(error)
-            at_end = at_end or error is not None or (message.offset() or 0) >= extent.end
-            messages += [] if at_end else [message]
-        if time.monotonic() > deadline:
-            raise BrokerError(f"cannot read the topic {topic}: timed out")
-        if messages:
-            values = registry.as_json(list(map(Message.value, messages)))  # to be read where no registry is
-            rows = [
-                (None, value and bytes(value), extent.number, message.offset(), message.timestamp()[1] / 1000)
-                for message, value in zip(messages, values, strict=True)
-            ]
-            yield pl.DataFrame(rows, MESSAGES, orient="row")
+    for messages in read_range(consumer, first, extent.end, BATCH_MESSAGES) if first.offset >= 0 else ():
+        values = registry.as_json(list(map(Message.value, messages)))  # to be read where no registry is
+        rows = [
+            (None, value and bytes(value), extent.number, message.offset(), message.timestamp()[1] / 1000)
+            for message, value in zip(messages, values, strict=True)
+        ]
+        yield pl.DataFrame(rows, MESSAGES, orient="row")
 
 
 def _dated(messages: pl.DataFrame, decoder: Decoder, kind: Kind) -> pl.DataFrame:

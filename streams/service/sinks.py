@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -16,7 +15,7 @@ from dseta.model_core.releases.release import UNTRAINED
 from dseta.model_core.releases.snapshot import Snapshot
 from dseta.replay_store.store import OutboxMessage, Store
 from dseta.serving.follower import Follower
-from dseta.serving.kafka import BrokerError, Cluster
+from dseta.serving.kafka import Cluster
 from dseta.serving.predictor import Predictor, advance
 from dseta.serving.publisher import Publisher
 from dseta.serving.settings import TopicName
@@ -25,7 +24,7 @@ from dseta.streams.kafka.producing import Sender
 
 log = logging.getLogger(__name__)
 
-LOAD_S = 300
+SILENCE_S = 300
 
 
 def served_beyond(store: Store, cluster: Cluster) -> Snapshot | None:
@@ -44,12 +43,9 @@ def served_beyond(store: Store, cluster: Cluster) -> Snapshot | None:
             served = advance(served, update)
 
         skipped: list[str] = []
-        follower, deadline = Follower(reader, topic, accept, skipped.append), time.monotonic() + LOAD_S
-        while not follower.poll(0.1):
-            if served is None and len(set(skipped)) < len(skipped):  # it went back to an older checkpoint, in vain
-                raise FormatError(f"the store is behind the serving topic, which cannot be loaded: {skipped[0]}")
-            if time.monotonic() > deadline:
-                raise BrokerError(f"cannot read the topic {topic}: timed out")
+        Follower(reader, topic, accept, skipped.append).catch_up(SILENCE_S)
+        if served is None:
+            raise FormatError(f"the store is behind the serving topic, which cannot be loaded: {skipped[0]}")
         return served
 
 
