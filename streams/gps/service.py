@@ -21,9 +21,7 @@ from dseta.streams.gps.files import ARRAYS
 from dseta.streams.gps.messages import decode_fixes
 from dseta.streams.gps.traces import FIX_BYTES, OpenTraces, Piece, Trace
 from dseta.streams.kafka.producing import Sender
-from dseta.streams.messages.agents import Agents
 from dseta.streams.messages.avro import Registry
-from dseta.streams.messages.batches import MessageBatch, Receipt
 from dseta.streams.messages.decoding import Decoded, reject_of
 from dseta.streams.threads import Serial
 
@@ -38,13 +36,9 @@ async def match_from_kafka(matcher: Matcher, cluster: Cluster, zone: ZoneInfo | 
     """Until it is cancelled or anything fails."""
     cluster.ensure_topics("gps", "trips", "rejected")
     member, thread = _Member(matcher, cluster, zone, silence_s), Serial("dseta-matcher")
-    agents = Agents(lambda batch: thread.call(member.take, batch))
     try:
-        async with agents.running():
-            while True:
-                if batch := await thread.call(member.read):
-                    await agents.submit(batch)
-                await thread.call(member.deliver)
+        while True:
+            await thread.call(member.run_round)
     finally:
         thread.close()
         member.close()
@@ -70,7 +64,13 @@ class _Member:
         )
         self._consumer.subscribe([self._topic], on_assign=self._assign, on_revoke=self._revoke, on_lost=self._revoke)
 
-    def read(self) -> MessageBatch | None:
+    def run_round(self) -> None:
+        self._read()
+        if self._messages:
+            self._take()
+        self._deliver()
+
+    def _read(self) -> None:
         self._messages, size, deadline = [], 0, time.monotonic() + BATCH_S
         # One at a time: `consume` may return messages of a partition that was taken away during the call.
         while (
@@ -83,33 +83,26 @@ class _Member:
                 size += len(message)
             else:
                 report_read_error(error, self._topic)
-        if not self._messages:
-            return None
-        partitions, offsets = np.array([(message.partition(), message.offset()) for message in self._messages]).T
-        values = self._registry.as_json(list(map(Message.value, self._messages)))
-        return MessageBatch("trips", self._topic, values, partitions, offsets)
 
-    def take(self, batch: MessageBatch) -> Receipt:
+    def _take(self) -> None:
         """Add the messages that were just read to their traces."""
-        decoded, ends = decode_fixes(batch.values, self._zone)
+        values = self._registry.as_json(list(map(Message.value, self._messages)))
+        decoded, ends = decode_fixes(values, self._zone)
         pieces, wall = _pieces(decoded), time.time()
         places = [(message.partition() or 0, message.offset() or 0) for message in self._messages]
         for at, (number, offset) in enumerate(places):
             timestamp = min(self._messages[at].timestamp()[1] / 1000, wall)
             self._partitions[number].take(offset, timestamp, pieces.get(at, ()), ends.get(at, ()))
-        for number in set(batch.partitions.tolist()):
+        for number in {number for number, _ in places}:
             self._changed.add(number)
             self._read_at[number] = time.monotonic()
-        rejects = []
         for fault in decoded.faults:
             number, offset = places[fault.message]
             if offset >= self._partitions[number].read_before:
                 place = {"partition": number, "offset": offset}
-                rejects.append(reject_of(fault, self._topic, place, batch.values[fault.message]))
-        self._reject(rejects)
-        return Receipt(len(decoded.rows), rejects)
+                self._reject(reject_of(fault, self._topic, place, values[fault.message]))
 
-    def deliver(self) -> None:
+    def _deliver(self) -> None:
         """Match the traces that are closed, and commit once Kafka has their trips."""
         for number, traces in self._partitions.items():
             idle_s = time.monotonic() - self._read_at[number]
@@ -122,17 +115,16 @@ class _Member:
                 if len(trip) <= MAX_TRIP_BYTES:
                     self._sender.send("trips", trip)
                 else:
-                    self._reject(
-                        [Reject(self._topic, {}, "", "makes too large a message", trip[:200].decode(errors="ignore"))]
-                    )
-            self._reject(matched.rejects(self._topic, "partition", "offset"))
+                    start = trip[:200].decode(errors="ignore")
+                    self._reject(Reject(self._topic, {}, "", "makes too large a message", start))
+            self._reject(*matched.rejects(self._topic, "partition", "offset"))
         self._sender.flush()
         self._commit()
 
     def close(self) -> None:
         self._consumer.close()
 
-    def _reject(self, rejects: list[Reject]) -> None:
+    def _reject(self, *rejects: Reject) -> None:
         for reject in rejects:
             self._sender.send("rejected", msgspec.json.encode(reject))
 
