@@ -9,8 +9,8 @@ from prometheus_client.registry import Collector
 
 from dseta.model_core.events.messages import Stage
 from dseta.streams.engine.stats import Stats
-from dseta.streams.service.kafka_source import KafkaSource
 from dseta.streams.service.learner import Learner
+from dseta.streams.service.progress import Lag
 from dseta.streams.watermark import NEVER
 
 COUNTS = {
@@ -25,8 +25,8 @@ COUNTS = {
 
 
 class LearnerMetrics(Collector):
-    def __init__(self, learner: Learner, fault: Callable[[], str | None]) -> None:
-        self._learner, self._fault = learner, fault
+    def __init__(self, learner: Learner, fault: Callable[[], str | None], lag: Lag | None) -> None:
+        self._learner, self._fault, self._lag = learner, fault, lag
 
     def collect(self) -> Iterator[Metric]:
         learner = self._learner
@@ -43,6 +43,11 @@ class LearnerMetrics(Collector):
             for agent, offset in dict(backlog.offsets).items():
                 lag.add_metric([stream, agent], backlog.end - offset)
         yield lag
+        if self._lag:
+            unread = GaugeMetricFamily("dseta_lag_messages", "Messages not yet stored.", labels=["topic", "partition"])
+            for name, messages in self._lag().items():
+                unread.add_metric(name.rsplit("/", 1), messages)
+            yield unread
         yield from _engine_metrics(learner.engine.stats)
 
 
@@ -58,22 +63,10 @@ def _engine_metrics(stats: Stats) -> Iterator[Metric]:
     for kind, count in dict(stats.alerts).items():
         alerts.add_metric([kind], count)
     rounds = CounterMetricFamily("dseta_training_rounds", "Rounds of training.", labels=["stage", "result"])
-    for (stage, accepted), count in (
-        dict.fromkeys(product(get_args(Stage), (True, False)), 0) | dict(stats.rounds)
-    ).items():
+    none_yet = dict.fromkeys(product(get_args(Stage), (True, False)), 0)
+    for (stage, accepted), count in (none_yet | dict(stats.rounds)).items():
         rounds.add_metric([stage, "accepted" if accepted else "refused"], count)
     error = GaugeMetricFamily("dseta_live_error", "Means over the latest trips.", labels=["measure"])
     for measure, mean in stats.error.means().items():
         error.add_metric([measure], mean)
     yield from (rejects, alerts, rounds, error)
-
-
-class LagMetrics(Collector):
-    def __init__(self, source: KafkaSource) -> None:
-        self._source = source
-
-    def collect(self) -> Iterator[Metric]:
-        lag = GaugeMetricFamily("dseta_lag_messages", "Messages not yet stored.", labels=["topic", "partition"])
-        for name, messages in self._source.lag().items():
-            lag.add_metric(name.rsplit("/", 1), messages)
-        yield lag

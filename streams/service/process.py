@@ -20,11 +20,13 @@ from dseta.streams.service.http_source import PATHS, HttpSource
 from dseta.streams.service.kafka_source import KafkaSource
 from dseta.streams.service.learner import Learner
 from dseta.streams.service.lease import Lease
-from dseta.streams.service.metrics import LagMetrics, LearnerMetrics
-from dseta.streams.service.progress import Progress
+from dseta.streams.service.metrics import LearnerMetrics
+from dseta.streams.service.progress import Lag, Progress
 from dseta.streams.service.sinks import KafkaSink, LocalSink
 from dseta.streams.settings import StreamSettings
-from dseta.streams.status import DATA_PATHS, About, StatusHistory, status_handlers
+from dseta.streams.status.history import StatusHistory
+from dseta.streams.status.routes import DATA_PATHS, status_handlers
+from dseta.streams.watermark import NEVER
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +40,6 @@ async def learn_from_kafka(
     source = KafkaSource(learner, agents, cluster)
     progress = Progress(learner, source.lag)
     registry = CollectorRegistry()
-    registry.register(LagMetrics(source))
     ProcessCollector(registry=registry)
 
     def fault() -> str | None:
@@ -50,8 +51,8 @@ async def learn_from_kafka(
     async def eta(_: bytes) -> Response:
         return error_response(404, "a learner with brokers answers no queries: ask a worker, started by `dseta serve`")
 
-    about = _about(learner, cluster.city, fault, lambda: sum(source.lag().values()))
-    app = _app(learner, history, about, App({("GET", "/metrics"): metrics, ("POST", "/v1/eta"): eta}, registry), http)
+    own = App({("GET", "/metrics"): metrics, ("POST", "/v1/eta"): eta}, registry)
+    app = _app(own, learner, history, cluster.city, http, fault, source.lag)
     await _run(learner, agents, serve(app, http), source.watch(), source.run(), lease.keep())
 
 
@@ -75,26 +76,35 @@ async def learn_from_http(
 
     await learner.empty_outbox()  # so that the first query has an answer
     handlers = eta_handlers(predictor, registry) | source.handlers() | {("GET", "/openapi.json"): document}
-    about = _about(learner, city, learner.fault, lambda: None)
-    app = _app(learner, history, about, App(handlers, registry, PATHS.values()), http)
+    app = _app(App(handlers, registry, PATHS.values()), learner, history, city, http, learner.fault)
     await _run(learner, agents, serve(app, http), source.run(), *(feeder(source) for feeder in feeders))
 
 
-def _about(learner: Learner, city: str, fault: Callable[[], str | None], lag: Callable[[], int | None]) -> About:
-    def training() -> dict[str, object] | None:
-        running = learner.training
-        return {"stage": running.job.stage, "elapsed_s": running.elapsed_s} if running else None
-
-    return About(city, fault, lag, lambda: learner.watermark.now, training)
-
-
-def _app(learner: Learner, history: StatusHistory, about: About, own: App, http: HttpSettings) -> App:
+def _app(
+    own: App,
+    learner: Learner,
+    history: StatusHistory,
+    city: str,
+    http: HttpSettings,
+    fault: Callable[[], str | None],
+    lag: Lag | None = None,
+) -> App:
     """With what every learner has: its health, its metrics and its status page."""
 
     async def health(_: bytes) -> Response:
-        return error_response(503, fault) if (fault := about.fault()) else json_response({"status": "ok"})
+        return error_response(503, cause) if (cause := fault()) else json_response({"status": "ok"})
 
-    own.registry.register(LearnerMetrics(learner, about.fault))
+    def about() -> dict[str, object]:
+        running, now = learner.training, learner.watermark.now
+        return {
+            "city": city,
+            "fault": fault(),
+            "lag": sum(lag().values()) if lag else None,
+            "clock": now if now > NEVER else None,
+            "training": {"stage": running.job.stage, "elapsed_s": running.elapsed_s} if running else None,
+        }
+
+    own.registry.register(LearnerMetrics(learner, fault, lag))
     handlers = {**own.handlers, ("GET", "/healthz"): health, **status_handlers(learner.engine, history, about, http)}
     return App(handlers, own.registry, [*own.event_paths, *(DATA_PATHS if http.token else ())])
 

@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping
 
 from dseta.streams.service.learner import STALLED_S, Learner
 
+type Lag = Callable[[], Mapping[str, int]]  # the messages left to read, by partition
+
 
 class Progress:
     """A loop that turns and a broker that answers are not enough: a consumer can be stuck between them."""
 
-    def __init__(self, learner: Learner, lag: Callable[[], Mapping[str, int]]) -> None:
+    def __init__(self, learner: Learner, lag: Lag) -> None:
         self._learner, self._lag = learner, lag
         self._offsets, self._moved_at = dict(learner.offsets), time.monotonic()
 

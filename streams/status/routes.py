@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from importlib import resources
 from ipaddress import ip_address
@@ -14,7 +13,6 @@ from dseta.serving.settings import HttpSettings
 from dseta.streams.engine import Engine
 from dseta.streams.status.history import StatusHistory
 from dseta.streams.status.road_map import delays_pct, drawn_links
-from dseta.streams.watermark import NEVER
 
 DATA_PATHS = ("/v1/status", "/v1/map")  # they are POSTs so that the token, if there is one, guards them
 _FILES = {
@@ -24,35 +22,23 @@ _FILES = {
 }
 
 
-@dataclass(frozen=True)
-class About:
-    """What only the service knows."""
-
-    city: str
-    fault: Callable[[], str | None]
-    lag: Callable[[], int | None]  # in messages
-    watermark: Callable[[], float]
-    training: Callable[[], dict[str, object] | None]  # its stage and elapsed_s
-
-
-def status_handlers(engine: Engine, history: StatusHistory, about: About, http: HttpSettings) -> Handlers:
+def status_handlers(
+    engine: Engine, history: StatusHistory, about: Callable[[], dict[str, object]], http: HttpSettings
+) -> Handlers:
+    """`about` gives the part of the status that only the service knows."""
     tell_rejects = http.token or _is_loopback(http.host)
 
     async def status(_: bytes) -> Response:
         snapshot = engine.snapshot()
         verdicts = sorted((verdict for _, verdict in engine.store.verdicts.items()), key=lambda verdict: -verdict.time)
         body = {
-            "city": about.city,
-            "fault": about.fault(),
-            "lag": about.lag(),
+            **about(),
             **history.read(),
             "timezone": snapshot.zone.key,
-            "clock": about.watermark() if about.watermark() > NEVER else None,
             "closed": engine.now,
             "version": snapshot.version,
             "model": snapshot.release.model.kind,
             "traffic_at": snapshot.traffic_at,
-            "training": about.training(),
             "counts": dict(engine.stats.counts),
             "rejected": sum(dict(engine.stats.rejects).values()),
             "error": engine.stats.error.means(),
@@ -62,9 +48,8 @@ def status_handlers(engine: Engine, history: StatusHistory, about: About, http: 
         return _json(body if tell_rejects else body | {"rejects": None})
 
     async def road_map(_: bytes) -> Response:
-        network = engine.network
-        _links, points = await asyncio.to_thread(drawn_links, network)
-        return _json({"points": points.ravel(), "links": int(network.open.sum())})
+        _links, points = await asyncio.to_thread(drawn_links, engine.network)
+        return _json({"points": points.ravel(), "links": int(engine.network.open.sum())})
 
     files = {("GET", path): partial(_file, *file) for path, file in _FILES.items()}
     return {**files, ("POST", DATA_PATHS[0]): status, ("POST", DATA_PATHS[1]): road_map}

@@ -10,8 +10,9 @@ from dseta.model_core.events.records import Reject
 from dseta.model_core.validation import network_of
 from dseta.serving.settings import HttpSettings
 from dseta.streams.recordings.recorder import served_at
-from dseta.streams.status import About, StatusHistory, status_handlers
+from dseta.streams.status.history import StatusHistory
 from dseta.streams.status.road_map import CELLS, delays_pct, drawn_links
+from dseta.streams.status.routes import status_handlers
 from tests.support.engines import open_engine
 from tests.support.recordings import at
 from tests.support.updates import sample_updates
@@ -24,9 +25,9 @@ from tests.support.updates import sample_updates
 def test_beyond_loopback_rejects_are_told_only_behind_a_token(tmp_path, http, told):
     """Nothing listens here: the handler is called directly."""
     with open_engine(tmp_path) as (engine, _):
-        history, about = StatusHistory(engine), About("city", lambda: None, lambda: 0, lambda: 0, lambda: None)
+        history = StatusHistory(engine)
         history.watching(lambda _: None)([Reject("trips", {"offset": 3}, "links", "is missing", "{}")])
-        handlers = status_handlers(engine, history, about, HttpSettings(**http))
+        handlers = status_handlers(engine, history, dict, HttpSettings(**http))
         body = asyncio.run(handlers["POST", "/v1/status"](b""))[2]
     assert (json.loads(body)["rejects"] is not None) == (b"is missing" in body) == told
 
