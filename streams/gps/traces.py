@@ -63,11 +63,9 @@ class OpenTraces:
 
     def has_silent(self, idle_s: float) -> bool:
         """Whether a trace is due to be closed, `idle_s` after the last message."""
-        return (
-            bool(self._open)
-            and not self.rebuilding
-            and self.clock + idle_s - self._quietest().heard_at > self._silence_s
-        )
+        if not self._open or self.rebuilding:
+            return False
+        return self.clock + idle_s - self._quietest().heard_at > self._silence_s
 
     def close_silent(self, idle_s: float) -> None:
         while self.has_silent(idle_s):

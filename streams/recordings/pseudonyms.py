@@ -48,12 +48,12 @@ class _Scrubber:
         self.keys: dict[int, int] = {}  # of each label that occurs: before, and after
 
     def values(self, kind: Kind) -> list[bytes | None]:
-        decode, values = getattr(self._recording.decoder(), kind), []
+        decoder, values = self._recording.decoder(), []
         paths = self._recording.layout.paths(kind)
         for part in slices(self._recording.messages[kind]):
             originals = part["value"].to_list()
             faults: list[dict[int | None, str]] = [{} for _ in originals]
-            for fault in decode(originals).faults:  # under None if it may concern any record of its message
+            for fault in decoder.decode(kind, originals).faults:  # under None if it may concern the whole message
                 faults[fault.message][fault.item if kind == "trips" and fault.count == 1 else None] = fault.field
             values += [value and self._message(value, paths, its) for value, its in zip(originals, faults, strict=True)]
         return values
@@ -107,13 +107,9 @@ class _Scrubber:
 
 
 def _as_text(value: Any) -> str:
-    return str(
-        str(value).lower()
-        if isinstance(value, bool)
-        else int(value)
-        if isinstance(value, float) and value.is_integer()
-        else value
-    )
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _blotted(text: str) -> str:

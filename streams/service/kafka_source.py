@@ -70,7 +70,8 @@ class KafkaSource:
                 await self._learner.has_room.wait()
                 messages = await self._read_round()
                 if time.monotonic() - committed_at > COMMIT_EVERY_S:
-                    await self._commit()
+                    for reader in self._readers.values():
+                        await self._thread.call(reader.commit, dict(self._learner.offsets))
                     committed_at = time.monotonic()
                 if messages < SMALL_BATCH:
                     await asyncio.sleep(LINGER_S)
@@ -123,7 +124,3 @@ class KafkaSource:
         await self._learner.alert("offsets-lost", message)
         await self._learner.move(name, extent.start)
         await self._start(name, extent)
-
-    async def _commit(self) -> None:
-        for reader in self._readers.values():
-            await self._thread.call(reader.commit, dict(self._learner.offsets))
