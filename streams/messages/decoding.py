@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Self
@@ -36,6 +36,9 @@ TOO_MANY = f"must hold at most {MAX_RECORDS} records"
 TOO_LARGE = f"must be at most {MAX_RECORD_BYTES} bytes long"
 NOT_AS_LONG = "must be a list as long as link_id"
 MAYBE_AVRO = "is not JSON; if it is Avro, set kafka.schema_registry.url"
+
+type Cause = tuple[str, str]  # a field and a reason
+type Check = Callable[[dict[str, Any]], Cause | None]
 
 _LINE = re.compile(rb"\S[^\r\n]*")
 
@@ -95,7 +98,8 @@ class Decoder:
         return checked(self._trips.parts(values), self._rules.trips)
 
     def traffic(self, values: Sequence[bytes | None]) -> Decoded:
-        return checked(map(Records.with_slots_spread, self._traffic.parts(values)), self._rules.readings)
+        readings = (part.spread("link_id", part.columns, _uneven) for part in self._traffic.parts(values))
+        return checked(readings, self._rules.readings)
 
 
 @dataclass(frozen=True)
@@ -105,26 +109,27 @@ class Records:
     columns: Mapping[str, Sequence[Any]]
     message: Ints
     several: Ints  # for each record, whether its message holds a list of them
-    refused: dict[int, tuple[str, str]]  # field and reason, by record
+    refused: dict[int, Cause]  # by record
 
-    def with_slots_spread(self) -> Records:
-        """A record for each reading. Beside a list of links, a single value holds for them all, except a speed."""
-        links = self.columns["link_id"]
-        if list not in set(map(type, links)):
+    def spread(self, key: str, arrays: Collection[str], check: Check, dropped: Collection[int] = ()) -> Records:
+        """Where `key` is a list that passes the `check`, a record for each item.
+
+        Lists in the fields `arrays` go along item by item. Any other value holds for all the items.
+        """
+        if not dropped and list not in set(map(type, self.columns[key])):
             return self
         columns: dict[str, list[Any]] = {field: [] for field in self.columns}
         counts, several, refused = [], self.several.copy(), {}
-        for record, ids in enumerate(links):
+        for record, items in enumerate(self.columns[key]):
             values = {field: column[record] for field, column in self.columns.items()}
-            fault = self.refused.get(record) or (_uneven(values) if type(ids) is list else None)
-            if fault:
-                refused[len(columns["link_id"])] = fault
+            if fault := self.refused.get(record) or (check(values) if type(items) is list else None):
+                refused[len(columns[key])] = fault
                 values = dict.fromkeys(values)
-            spread = type(values["link_id"]) is list
+            spread = type(values[key]) is list
             several[record] |= spread
-            counts.append(len(ids) if spread else 1)
+            counts.append(len(items) if spread else int(record not in dropped))
             for field, value in values.items():
-                columns[field] += value if spread and type(value) is list else [value] * counts[-1]
+                columns[field] += value if spread and type(value) is list and field in arrays else [value] * counts[-1]
         return Records(columns, self.message.repeat(counts), several.repeat(counts), refused)
 
 
@@ -160,7 +165,8 @@ def _as_column(values: Sequence[Any]) -> pl.Series:
     return column_of_json(values) if values and type(values[0]) is msgspec.Raw else column_of(values)
 
 
-def _uneven(slot: dict[str, Any]) -> tuple[str, str] | None:
+def _uneven(slot: dict[str, Any]) -> Cause | None:
+    """Beside a list of links, a single value holds for them all, except a speed."""
     for field, value in slot.items():
         if type(value) is list:
             fits = len(value) == len(slot["link_id"])
