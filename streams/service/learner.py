@@ -16,6 +16,7 @@ from dseta.streams.messages.batches import MessageBatch, Receipt, admit
 from dseta.streams.messages.decoding import Decoder
 from dseta.streams.service.control import answer_commands
 from dseta.streams.settings import StreamSettings
+from dseta.streams.status.history import StatusHistory
 from dseta.streams.threads import Serial
 from dseta.streams.watermark import NEVER, Watermark
 
@@ -64,7 +65,7 @@ class Learner:
         deliver: Callable[[Sequence[OutboxMessage]], None],
         settings: StreamSettings,
     ) -> None:
-        self.engine, self.decoder = engine, decoder
+        self.engine, self.decoder, self.history = engine, decoder, StatusHistory(engine)
         self.watermark = Watermark(settings, engine.position.get("clock"), engine.now)
         self.offsets: dict[str, int] = dict(engine.position.get("offsets", {}))
         self.newest = NEVER  # the latest event time at the ends of the topics
@@ -169,5 +170,6 @@ class Learner:
                 self._undelivered = str(error)
                 log.warning("%s; trying again", error)
                 return
+            await asyncio.to_thread(self.history.note, list(messages.values()))
             await self._thread.call(self.engine.delivered, messages)
         self._undelivered = None

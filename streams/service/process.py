@@ -24,7 +24,6 @@ from dseta.streams.service.metrics import LearnerMetrics
 from dseta.streams.service.progress import Lag, Progress
 from dseta.streams.service.sinks import KafkaSink, LocalSink
 from dseta.streams.settings import StreamSettings
-from dseta.streams.status.history import StatusHistory
 from dseta.streams.status.routes import DATA_PATHS, status_handlers
 from dseta.streams.watermark import NEVER
 
@@ -34,8 +33,7 @@ log = logging.getLogger(__name__)
 async def learn_from_kafka(
     engine: Engine, decoder: Decoder, cluster: Cluster, lease: Lease, stream: StreamSettings, http: HttpSettings
 ) -> None:
-    history = StatusHistory(engine)
-    learner = Learner(engine, decoder, history.watching(KafkaSink(cluster).deliver), stream)
+    learner = Learner(engine, decoder, KafkaSink(cluster).deliver, stream)
     agents = Agents(learner.store)
     source = KafkaSource(learner, agents, cluster)
     progress = Progress(learner, source.lag)
@@ -52,7 +50,7 @@ async def learn_from_kafka(
         return error_response(404, "a learner with brokers answers no queries: ask a worker, started by `dseta serve`")
 
     own = App({("GET", "/metrics"): metrics, ("POST", "/v1/eta"): eta}, registry)
-    app = _app(own, learner, history, cluster.city, http, fault, source.lag)
+    app = _app(own, learner, cluster.city, http, fault, source.lag)
     await _run(learner, agents, serve(app, http), source.watch(), source.run(), lease.keep())
 
 
@@ -65,8 +63,8 @@ async def learn_from_http(
     feeders: Sequence[Callable[[HttpSource], Coroutine[Any, Any, None]]] = (),
 ) -> None:
     """`feeders` run beside the server, and give it events as a client would."""
-    predictor, history = Predictor(), StatusHistory(engine)
-    learner = Learner(engine, decoder, history.watching(LocalSink(predictor, engine.store.path).deliver), stream)
+    predictor = Predictor()
+    learner = Learner(engine, decoder, LocalSink(predictor, engine.store.path).deliver, stream)
     agents = Agents(learner.store)
     source = HttpSource(learner, agents)
     registry = CollectorRegistry()
@@ -76,18 +74,12 @@ async def learn_from_http(
 
     await learner.empty_outbox()  # so that the first query has an answer
     handlers = eta_handlers(predictor, registry) | source.handlers() | {("GET", "/openapi.json"): document}
-    app = _app(App(handlers, registry, PATHS.values()), learner, history, city, http, learner.fault)
+    app = _app(App(handlers, registry, PATHS.values()), learner, city, http, learner.fault)
     await _run(learner, agents, serve(app, http), source.run(), *(feeder(source) for feeder in feeders))
 
 
 def _app(
-    own: App,
-    learner: Learner,
-    history: StatusHistory,
-    city: str,
-    http: HttpSettings,
-    fault: Callable[[], str | None],
-    lag: Lag | None = None,
+    own: App, learner: Learner, city: str, http: HttpSettings, fault: Callable[[], str | None], lag: Lag | None = None
 ) -> App:
     """With what every learner has: its health, its metrics and its status page."""
 
@@ -105,7 +97,8 @@ def _app(
         }
 
     own.registry.register(LearnerMetrics(learner, fault, lag))
-    handlers = {**own.handlers, ("GET", "/healthz"): health, **status_handlers(learner.engine, history, about, http)}
+    status = status_handlers(learner.engine, learner.history, about, http)
+    handlers = {**own.handlers, ("GET", "/healthz"): health, **status}
     return App(handlers, own.registry, [*own.event_paths, *(DATA_PATHS if http.token else ())])
 
 

@@ -3,7 +3,7 @@
 import re
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,8 +16,6 @@ SAMPLE_EVERY_S = 600  # of event time
 SAMPLES = 432  # three days
 ALERTS = 20
 _A_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:]+Z")
-
-Deliver = Callable[[Sequence[OutboxMessage]], None]
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Tally:
 
 
 class StatusHistory:
-    """Written by the thread that delivers, and read in the event loop."""
+    """Written in a thread after each delivery, and read in the event loop."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._lock = engine, threading.Lock()
@@ -40,14 +38,7 @@ class StatusHistory:
         self._alerts: deque[Alert] = deque(maxlen=ALERTS)
         self._tallies: dict[tuple[str, str, str], Tally] = {}
 
-    def watching(self, deliver: Deliver) -> Deliver:
-        def deliver_and_note(messages: Sequence[OutboxMessage]) -> None:
-            deliver(messages)
-            self._note(messages)
-
-        return deliver_and_note
-
-    def _note(self, messages: Sequence[OutboxMessage]) -> None:
+    def note(self, messages: Sequence[OutboxMessage]) -> None:
         now, error = self._engine.now, self._engine.stats.error
         with self._lock:
             if now and error.settled and (not self._errors or now >= self._errors[-1]["time"] + SAMPLE_EVERY_S):

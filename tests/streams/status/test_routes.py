@@ -26,7 +26,7 @@ def test_beyond_loopback_rejects_are_told_only_behind_a_token(tmp_path, http, to
     """Nothing listens here: the handler is called directly."""
     with open_engine(tmp_path) as (engine, _):
         history = StatusHistory(engine)
-        history.watching(lambda _: None)([Reject("trips", {"offset": 3}, "links", "is missing", "{}")])
+        history.note([Reject("trips", {"offset": 3}, "links", "is missing", "{}")])
         handlers = status_handlers(engine, history, dict, HttpSettings(**http))
         body = asyncio.run(handlers["POST", "/v1/status"](b""))[2]
     assert (json.loads(body)["rejects"] is not None) == (b"is missing" in body) == told
