@@ -38,7 +38,7 @@ def advance(snapshot: Snapshot | None, update: Update) -> Snapshot:
     """The snapshot after `update`, once it has answered a query. Raises FormatError for an update that is unusable."""
     with validating(f"{update.kind} update {update.sequence}"):
         if snapshot is None and update.kind != "base":
-            raise ValueError("it came before any base")
+            raise ValueError("it came before any checkpoint")
         after = snapshot.apply(update) if snapshot else Snapshot.of(update)
         validate(after, snapshot)
     return after

@@ -53,18 +53,18 @@ def delegate(store: Store, context: TrainingContext, start: str | Model) -> Mode
         order = Order(context.time, calendar.zone.key, calendar.holidays.tolist(), list(context.segments), days)
         header, weights = ({"kind": start}, {}) if isinstance(start, str) else (header_of(start), weights_of(start))
         (folder / "order").write_bytes(pack({"order": msgspec.to_builtins(order), **header}, {"weights": weights}))
-        _wait_for([*context.settings.trainer, f"--job={folder}"], folder / "pulse", context)
+        _wait_for([*context.settings.trainer, f"--job={folder}"], folder / "heartbeat", context)
         header, groups = unpack((folder / "model").read_bytes())
         return model_of(header, groups["weights"], context.network)
 
 
-def _wait_for(command: list[str], pulse: Path, context: TrainingContext) -> None:
-    pulse.touch()
+def _wait_for(command: list[str], heartbeat: Path, context: TrainingContext) -> None:
+    heartbeat.touch()
     with subprocess.Popen(command) as process:
         try:
             while process.poll() is None:
                 context.tick()
-                if time.time() - pulse.stat().st_mtime > SILENT_S:
+                if time.time() - heartbeat.stat().st_mtime > SILENT_S:
                     raise DsetaError(f"{command[0]} made no step for {SILENT_S} s")
                 time.sleep(0.1)
         finally:
@@ -92,7 +92,7 @@ def train(folder: Path, device: str) -> None:
         calendar = Calendar(ZoneInfo(order.zone), np.array(order.holidays, np.int64))
         settings = LearningSettings(replay_days=order.replay_days)
         context = TrainingContext(network, calendar, store, order.segments, order.time, settings)
-        context = replace(context, tick=(folder / "pulse").touch, device=device)
+        context = replace(context, tick=(folder / "heartbeat").touch, device=device)
         if weights := groups["weights"]:
             model = stages.nightly(context, model_of(header, weights, network))
         else:

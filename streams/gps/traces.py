@@ -1,4 +1,4 @@
-"""The traces of one partition that are still open, and the checkpoint from which another matcher can rebuild them."""
+"""The traces of one partition that are still open, and the resume point from which another matcher can rebuild them."""
 
 import re
 from collections import OrderedDict
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 FIX_BYTES = 24  # time, lon and lat
-MAX_FIXES = 100_000  # a trace that never ends would hold memory and the checkpoint for ever
+MAX_FIXES = 100_000  # a trace that never ends would hold memory and the resume point for ever
 
 Labels = tuple[str | None, ...]
 Piece = tuple[str, Labels, bytes]  # some fixes of one trip
@@ -23,7 +23,7 @@ class Trace:
 
 
 class OpenTraces:
-    """The checkpoint is the offset at which the oldest open trace starts, so that no fix is lost.
+    """The resume point is the offset at which the oldest open trace starts, so that no fix is lost.
 
     Reading again from there also yields the tails of traces that were finished. A note beside the offset says how far
     reading had got, and which silent traces had been closed, so that those are dropped and not sent as new trips.

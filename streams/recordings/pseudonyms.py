@@ -62,14 +62,14 @@ class _Scrubber:
         try:
             texts, several = split_records(value)
         except InputError:
-            return _blotted_bytes(value)
+            return _masked_bytes(value)
         records, all_read = [], True
         for item, text in enumerate(texts):
             try:
                 record = self._record(msgspec.json.decode(text), paths, faults.get(item, faults.get(None)))
                 records.append(msgspec.json.encode(record))
             except JSON_ERRORS:
-                records.append(_blotted_bytes(bytes(text)))
+                records.append(_masked_bytes(bytes(text)))
                 all_read = False
         return b"[%s]" % b",".join(records) if several and all_read else b"\n".join(records)
 
@@ -82,7 +82,7 @@ class _Scrubber:
             if value is None or value == "":
                 continue
             if field in _RENAMED and field == at_fault:  # a good name would make a good record of it
-                kept[path] = _blotted(value) if isinstance(value, str) else []
+                kept[path] = _masked(value) if isinstance(value, str) else []
             elif field in _RENAMED:
                 kept[path] = self._pseudonym(field, _as_text(value))
             else:
@@ -100,7 +100,7 @@ class _Scrubber:
         """In a bad record anything may be anywhere, so text is kept only if it is numbers, a time or link ids."""
         if isinstance(value, str):
             known = _NUMBERS_OR_TIME.fullmatch(value) or self._link_ids.issuperset(value.split())
-            return value if known else _blotted(value)
+            return value if known else _masked(value)
         if isinstance(value, list):
             return [[] if isinstance(item, list) else self._harmless(item) for item in value]
         return {} if isinstance(value, dict) else value
@@ -112,11 +112,11 @@ def _as_text(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _blotted(text: str) -> str:
+def _masked(text: str) -> str:
     return re.sub(r"\w", lambda found: "x" * len(found[0].encode()), text)
 
 
-def _blotted_bytes(value: bytes) -> bytes:
+def _masked_bytes(value: bytes) -> bytes:
     """The punctuation stays, to show how the message was broken."""
     return re.sub(rb'[^{}\[\]":,\s]', b"x", value)
 
