@@ -1,5 +1,6 @@
 """How the user's own messages and files differ from the standard layout."""
 
+from collections import Counter
 from typing import Annotated, Literal, Self
 
 import pydantic
@@ -12,6 +13,11 @@ Name = Annotated[str, pydantic.Field(pattern=r"^\w[\w -]{0,63}$")]
 
 SECONDS_PER = {"ms": 0.001, "s": 1.0, "min": 60.0}
 KMH_PER = {"km/h": 1.0, "mph": 1.609344, "m/s": 3.6}
+
+
+def column_name(name: str) -> str:
+    """How a header or a key is spelt in a raw frame: `Trip ID` is `trip_id`."""
+    return "_".join(name.lower().replace("-", " ").replace("#", " ").split())
 
 
 class FeatureSettings(Section):
@@ -34,7 +40,7 @@ class LayoutSettings(Section):
     @pydantic.model_validator(mode="after")
     def _check_names(self) -> Self:
         keys = [field.key for field in (*TRIP, *self.own)]
-        if taken := [key for key in keys if keys.count(key) > 1]:
+        if taken := [key for key, count in Counter(map(column_name, keys)).items() if count > 1]:
             raise ValueError(f"[features] names {taken[0]}, which is a field already")
         for paths, known in ((self.trips, keys), (self.traffic, [field.key for field in READING])):
             if unknown := paths.keys() - known:

@@ -85,7 +85,7 @@ def with_weights(model: Model, arrays: Mapping[str, Array], part: str = "") -> M
         raise FormatError(f"the {model.kind} model {'lacks' if min(odd) in weights else 'has no use for'} {min(odd)}")
     for name, weight in weights.items():
         owner, values = model.get_submodule(name.rpartition(".")[0]), arrays[name]
-        if isinstance(owner, Embedding):
+        if isinstance(owner, Embedding) and f"{name}.keys" in arrays:
             owner.write(arrays[f"{name}.keys"], torch.from_numpy(values))
             continue
         if isinstance(owner, Dense) and owner.names and weight is owner.weight:

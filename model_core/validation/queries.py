@@ -19,13 +19,12 @@ from dseta.model_core.arrays import offsets_of
 from dseta.model_core.errors import InputError, QueryError
 from dseta.model_core.events.fields import MAX_ROUTE_LINKS, QUERY, Features, context
 from dseta.model_core.events.records import Routes, label_key
-from dseta.model_core.matching.route_formats import route_of
 from dseta.model_core.roads.link_index import keys_of_texts, pack_keys
 from dseta.model_core.roads.network import Network
 from dseta.model_core.validation.checks import Checks
 from dseta.model_core.validation.ids import MAX_ID_BYTES
 from dseta.model_core.validation.raw import NOT_AN_OBJECT, column_of, from_arrow
-from dseta.model_core.validation.routes import ROUTE_FAULTS, TOO_MANY, check_query, route_faults
+from dseta.model_core.validation.routes import ROUTE_FAULTS, TOO_MANY, check_query, resolve, route_faults
 from dseta.model_core.validation.times import seconds_of
 
 Parsed = tuple[Routes, dict[int, QueryError]]
@@ -45,7 +44,8 @@ def parse_queries(
     odd: dict[int, Mapping[str, Any]] = {}
     for position, given in enumerate(queries):
         try:
-            query = given if type(given) is dict and type(given.get("links")) is list else _with_links(given, network)
+            links = given.get("links") if type(given) is dict else None
+            query: Any = given if type(links) is list and links else _with_links(given, network)
         except QueryError as error:
             errors[position] = error
             continue
@@ -135,13 +135,11 @@ def _with_links(query: object, network: Network) -> Mapping[str, Any]:
     """The query with its route under `links`, as a list where it is any kind of sequence."""
     if not isinstance(query, Mapping):
         raise QueryError("", NOT_AN_OBJECT)
-    if query.get("links") is not None:
-        return {**query, "links": _native(query["links"])}
-    if (found := route_of(query, network)) is None:
-        return {**query, "links": []}
-    offsets = zip(("start_offset_m", "end_offset_m"), found[1:], strict=True)
+    links = _native(query.get("links"))
+    if links not in (None, [], "") or (found := resolve(query, network)) is None:
+        return {**query, "links": [] if links is None else links}
     ids = network.links["link_id"].gather(found[0]).fill_null("").to_list()
-    return {**query, "links": ids, **{name: offset for name, offset in offsets if query.get(name) is None}}
+    return {**query, "links": ids, "start_offset_m": found[1], "end_offset_m": found[2]}
 
 
 def _native(value: object) -> object:

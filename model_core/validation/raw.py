@@ -15,6 +15,7 @@ import polars as pl
 import pyarrow as pa
 
 from dseta.model_core.arrays import Flags, Ints, offsets_of
+from dseta.model_core.events.layout import column_name
 from dseta.model_core.roads.link_index import SEPARATOR
 
 # Columns that a reader adds: where each row came from, and why it could not be read at all.
@@ -104,11 +105,6 @@ def trimmed(column: pl.Series) -> pl.Series:
 
 def present(column: pl.Series) -> Flags:
     return column.is_not_null().to_numpy() if column.has_nulls() else np.ones(len(column), np.bool_)
-
-
-def column_name(name: str) -> str:
-    """How a header or a key is spelt in a raw frame: `Trip ID` is `trip_id`."""
-    return "_".join(name.lower().replace("-", " ").replace("#", " ").split())
 
 
 def follow_paths(raw: pl.DataFrame, paths: Mapping[str, str]) -> pl.DataFrame:

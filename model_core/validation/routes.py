@@ -1,7 +1,8 @@
 """The rules that queries and trips share: a route in any of its forms, and its context."""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeIs
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,7 @@ from dseta.model_core.arrays import Floats, Ints, nest_or_null, offsets_of
 from dseta.model_core.arrays.kernels import kernel
 from dseta.model_core.errors import QueryError
 from dseta.model_core.events.fields import END, MAX_ROUTE_LINKS, ROUTE_FORMS, START, Features, context
-from dseta.model_core.matching.route_formats import route_of
+from dseta.model_core.matching.route_formats import Route, route_of
 from dseta.model_core.roads.network import Network
 from dseta.model_core.validation.checks import Checks
 from dseta.model_core.validation.ids import split_list
@@ -47,10 +48,10 @@ def check_route(checks: Checks, network: Network, start_m: Floats, end_m: Floats
     if forms := {form: checks.raw[prefix + form] for form in ROUTE_FORMS[1:] if prefix + form in checks}:
         routes, faults = np.split(links, offsets[1:-1]), defaultdict[tuple[str, str], list[int]](list)
         for row in np.flatnonzero((np.diff(offsets) == 0) & checks.good).tolist():
+            record = {form: column[row] for form, column in forms.items()}
             try:
-                if found := route_of({form: _value(form, column[row]) for form, column in forms.items()}, network):
-                    given = start_m[row], end_m[row]
-                    routes[row], (start_m[row], end_m[row]) = found[0], np.where(np.isnan(given), found[1:], given)
+                if found := resolve(record | {"start_offset_m": start_m[row], "end_offset_m": end_m[row]}, network):
+                    routes[row], start_m[row], end_m[row] = found
             except QueryError as error:
                 faults[prefix + error.field, error.reason].append(row)
         for (field, reason), rows in faults.items():
@@ -65,13 +66,25 @@ def check_route(checks: Checks, network: Network, start_m: Floats, end_m: Floats
     return nest_or_null(links, offsets)
 
 
-def _value(form: str, cell: Any) -> Any:
-    """A cell of a raw frame, as a query would have it."""
-    if not isinstance(cell, str):
-        return cell.to_list() if isinstance(cell, pl.Series) else cell
+def resolve(record: Mapping[str, Any], network: Network) -> Route | None:
+    """The route of a trip or a query that has no `links`, if it has another form. The offsets that it gives win."""
+    if (found := route_of({form: _decoded(form, record.get(form)) for form in ROUTE_FORMS[1:]}, network)) is None:
+        return None
+    start_m, end_m = record.get("start_offset_m"), record.get("end_offset_m")
+    return found[0], found[1] if _is_blank(start_m) else start_m, found[2] if _is_blank(end_m) else end_m
+
+
+def _is_blank(value: object) -> TypeIs[None]:
+    return value is None or value != value
+
+
+def _decoded(form: str, value: Any) -> Any:
+    """A table may hold a list or an object as text."""
+    if not isinstance(value, str):
+        return value.to_list() if isinstance(value, pl.Series) else value
     if form == "osm_nodes":
-        return split_list(cell) or cell
-    return parse_json(cell.removeprefix(JSON_MARK)) or cell if form == "geojson" else cell or None
+        return split_list(value) or value or None
+    return (form == "geojson" and parse_json(value.removeprefix(JSON_MARK))) or value or None
 
 
 def single(values: Floats) -> Floats:

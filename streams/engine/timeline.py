@@ -11,6 +11,7 @@ from dseta.model_core.accuracy.calibration import Calibration
 from dseta.model_core.arrays.bundle import unpack
 from dseta.model_core.errors import InputError
 from dseta.model_core.events.calendar import DAY_S
+from dseta.model_core.events.fields import features_among
 from dseta.model_core.events.messages import Stage, Verdict
 from dseta.model_core.events.records import TRIPS, Routes, as_planned
 from dseta.model_core.releases.release import UNTRAINED, Release
@@ -130,7 +131,11 @@ class Timeline:
         for at, rows in spans([period.start for period in self._periods], scored["depart"].to_numpy()):
             versions[rows] = self._periods[at].release.version
         answer = pl.struct(*SCORES[:3], model_version=pl.Series(versions.tolist()))
-        return scored.select(*TRIPS, answer=pl.when(pl.col("eta_s").is_not_nan()).then(answer)).drop("time")
+        return scored.select(
+            *TRIPS,
+            *(f.name for f in features_among(scored.columns)),
+            answer=pl.when(pl.col("eta_s").is_not_nan()).then(answer),
+        ).drop("time")
 
 
 SCORES = ("eta_s", "p10_s", "p90_s", "scored_link_sum_s")

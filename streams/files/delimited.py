@@ -13,7 +13,8 @@ import pyarrow.csv
 
 from dseta.model_core.errors import InputError
 from dseta.model_core.events.fields import RECORD_CHARS
-from dseta.model_core.validation.raw import LINE, TEXT, UNREADABLE, column_name
+from dseta.model_core.events.layout import column_name
+from dseta.model_core.validation.raw import LINE, TEXT, UNREADABLE
 
 SEPARATORS = ",;\t|"
 NO_VALUE = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "\\N"]

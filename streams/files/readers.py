@@ -7,12 +7,11 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from dseta.model_core.events.layout import STANDARD, Kind, LayoutSettings
+from dseta.model_core.events.layout import STANDARD, Kind, LayoutSettings, column_name
 from dseta.model_core.events.records import Events
 from dseta.model_core.roads.network import LINKS, Network
 from dseta.model_core.validation.events import EventRules, RawTable
 from dseta.model_core.validation.links import network_of_slices
-from dseta.model_core.validation.raw import column_name
 from dseta.streams.files.tables import read_slices
 
 

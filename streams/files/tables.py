@@ -22,13 +22,13 @@ import pyarrow.parquet as pq
 
 from dseta.model_core.errors import InputError
 from dseta.model_core.events.fields import RECORD_CHARS
+from dseta.model_core.events.layout import column_name
 from dseta.model_core.validation.raw import (
     JSON_ERRORS,
     LINE,
     ROW,
     TEXT,
     UNREADABLE,
-    column_name,
     column_of,
     from_arrow,
     json_fault,

@@ -4,6 +4,7 @@ from typing import Any
 
 import polars as pl
 
+from dseta.model_core.events.fields import features_among
 from dseta.model_core.roads.network import Network
 
 
@@ -15,5 +16,6 @@ def trip_records(trips: pl.DataFrame, network: Network) -> list[dict[str, Any]]:
         for name in ("links", "planned_links")
         if name in trips
     }
-    rows = trips.with_columns(pl.col("duration_s").cast(pl.Float64).round(3), **routes).to_dicts()
-    return [{name: value for name, value in row.items() if value is not None} for row in rows]
+    rows = trips.with_columns(pl.col("duration_s").cast(pl.Float64).round(3), **routes)
+    rows = rows.rename({field.name: field.key for field in features_among(rows.columns)})
+    return [{name: value for name, value in row.items() if value is not None} for row in rows.to_dicts()]

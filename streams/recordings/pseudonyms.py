@@ -21,12 +21,13 @@ from dseta.model_core.models.layers import Vocabulary
 from dseta.model_core.models.weights import clone
 from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.traffic.live import HINDSIGHT_S, LiveTraffic
-from dseta.model_core.validation.raw import JSON_ERRORS, value_at
+from dseta.model_core.validation.raw import JSON_ERRORS, parse_json, value_at
 from dseta.streams.messages.decoding import split_records
 from dseta.streams.recordings.archive import KINDS, slices
 from dseta.streams.recordings.recording import Recording
 
 _RENAMED = {"driver_id": "driver", "trip_id": "trip"}  # a trip's id is often made from its driver's
+_OF_SHAPES = "type", "features", "geometry", "coordinates"
 _NUMBERS_OR_TIME = re.compile(r"[-\d\s.,\[\]]*|\d{4}-\d\d-\d\d[T ][-+\d.:Z]*")
 
 
@@ -76,7 +77,7 @@ class _Scrubber:
     def _record(self, record: Any, paths: Mapping[str, str], at_fault: str | None) -> Any:
         if not isinstance(record, dict):
             return 0
-        kept = {}
+        kept: dict[str, Any] = {}
         for field, path in paths.items():
             value = record[path] if record.get(path) is not None else value_at(record, path.split("."))
             if value is None or value == "":
@@ -85,6 +86,8 @@ class _Scrubber:
                 kept[path] = _masked(value) if isinstance(value, str) else []
             elif field in _RENAMED:
                 kept[path] = self._pseudonym(field, _as_text(value))
+            elif field.endswith("geojson"):
+                kept[path] = _bare(value) if at_fault is None else {}
             else:
                 kept[path] = value if at_fault is None else self._harmless(value)
             if (field in LABELS or field.startswith("label.")) and at_fault is None:
@@ -106,6 +109,15 @@ class _Scrubber:
         return {} if isinstance(value, dict) else value
 
 
+def _bare(geojson: Any) -> Any:
+    """Its shape alone, without a Feature's id and properties."""
+    if isinstance(geojson, str):
+        return _bare(parse_json(geojson) or {})
+    if isinstance(geojson, dict):
+        return {key: _bare(part) if key != "type" else part for key, part in geojson.items() if key in _OF_SHAPES}
+    return [_bare(part) for part in geojson] if isinstance(geojson, list) else geojson
+
+
 def _as_text(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
@@ -124,6 +136,7 @@ def _masked_bytes(value: bytes) -> bytes:
 def _rekeyed(served: Snapshot, keys: Mapping[int, int]) -> Snapshot:
     """A model knows a driver by a checksum of the id, which could be guessed. It keeps only the labels that occur."""
     release, profile = served.release, served.release.profile
+    keys = {**keys, **{key: key for key in (label_key(field.name, "") for field in release.model.features)}}
 
     def renamed(known: Ints) -> tuple[Ints, Ints]:
         """The new keys in order, after 0 for all the others, and the row that each had."""

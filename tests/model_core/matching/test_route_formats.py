@@ -30,7 +30,7 @@ def line(points):
 def test_dicts_tables_and_trips_resolve_a_route_alike_and_given_offsets_win():
     forms = [
         {"links": EXPECTED[0], "polyline": "not read"},
-        {"polyline": polyline_of(degrees(CORNERS), 6)},
+        {"links": [], "polyline": polyline_of(degrees(CORNERS), 6), "end_offset_m": np.nan},
         {"geojson": line(CORNERS), "start_offset_m": 7.0},
     ]
     table = pl.DataFrame(forms).to_arrow()
