@@ -1,10 +1,11 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import polars as pl
 
 from dseta import Subscriber
-from dseta.model_core.training import selection
+from dseta.model_core.models.dagrn import Dagrn
 from dseta.serving.kafka import Cluster
 from dseta.simulator import Scenario, simulate
 from tests.support.processes import started
@@ -15,7 +16,7 @@ SCENARIO = Scenario(links=100, days=2, trips_per_day=1200, route_links=5, feed_c
 
 
 def outgrow_dagrn_early():
-    selection.DAGRN_TRIPS = 1000
+    Dagrn.spec = replace(Dagrn.spec, auto_below_trips=1000)
 
 
 def test_from_an_empty_store_a_subscriber_passes_through_every_kind_with_no_failed_query(brokers, city, tmp_path):
