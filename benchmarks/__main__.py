@@ -3,7 +3,18 @@
 import subprocess
 import sys
 
-SPEED = "serving_http", "library", "training", "ingest", "beijing", "files", "commands", "matching", "replayed_day"
+SPEED = (
+    "serving_http",
+    "library",
+    "routing",
+    "training",
+    "ingest",
+    "beijing",
+    "files",
+    "commands",
+    "matching",
+    "replayed_day",
+)
 ACCURACY = "cold_start", "incidents"
 FAULTS = "loop", "fuzz", "faults", "soak"
 

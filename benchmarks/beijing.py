@@ -119,8 +119,8 @@ class Repeated:
             if segment.day - back > last_day - self.days
         }
 
-    def trips(self, segment, columns=None):
-        return self.store.trips(self.stored[segment], columns)
+    def examples(self, segment, driven, columns=None):
+        return self.store.examples(self.stored[segment], driven, columns)
 
     def readings(self, segment):
         return self.store.readings(self.stored[segment])

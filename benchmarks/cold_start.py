@@ -16,15 +16,17 @@ from rich.progress import Progress
 from benchmarks.real_cities import TEST_FROM, real_city
 from dseta.evaluation.backtest import backtest
 from dseta.model_core.accuracy.metrics import mae_s, rmse_s
-from dseta.model_core.events.records import Events, Routes
+from dseta.model_core.events.records import Events
 from dseta.model_core.models.dagrn import Dagrn, PublishedDagrn
+from dseta.model_core.releases.release import Estimator
+from dseta.model_core.routing.questions import Logged
 from dseta.model_core.settings import LearningSettings
 from dseta.model_core.training import selection, thin_training
-from dseta.model_core.training.cross_fit import cross_fit, fit_profile
+from dseta.model_core.training.cross_fit import cross_fit, fit_profiles
 from dseta.replay_store.store import Store
 from dseta.streams.engine import Engine
 
-SAMPLES, SAMPLE_TRIPS = 5, 2000
+SAMPLES, SAMPLE_TRIPS = 3, 2500
 CURVE = 0, 200, 2000, 8000, 20_000
 KINDS = "link-sum", "dagrn", "wide-deep"
 
@@ -51,10 +53,9 @@ def samples():
             sample = spaced(trips, SAMPLE_TRIPS, first)
             start = datetime.fromtimestamp(sample["depart"][SAMPLE_TRIPS * 4 // 5] // 3600 * 3600, zone)
             given = network, zone, Events(sample.sort("time")), start
-            auto = dagrn = backtest(*given, LearningSettings(), Progress(disable=True), peers=True).result
-            if any(verdict.model != "dagrn" for verdict in auto.verdicts):
-                dagrn = backtest(*given, LearningSettings(model="dagrn"), Progress(disable=True)).result
-            etas = {"auto": auto.trips["eta_s"].to_numpy(), "dagrn": dagrn.trips["eta_s"].to_numpy()}
+            auto = backtest(*given, LearningSettings(), Progress(disable=True), peers=True).result
+            etas = {"dseta": auto.trips["eta_s"].to_numpy()}
+            print(" ", auto.verdicts[0].reason)
             for name, eta in (etas | auto.comparisons).items():
                 rows.setdefault(name, []).append(errors(auto.trips["duration_s"].to_numpy(), eta))
         show(f"{city}: mean MAE and RMSE of {SAMPLES} samples", rows)
@@ -62,7 +63,7 @@ def samples():
 
 @contextmanager
 def history(network, zone, known, tested):
-    """What a first training would be given, and the inputs of trips that are asked about without live traffic."""
+    """What a first training would be given, and the inputs of plans that are asked about without live traffic."""
     with TemporaryDirectory() as folder, Store(Path(folder), durable=False) as store:
         engine = Engine(network, zone, store, LearningSettings(train_from=datetime(2100, 1, 1, tzinfo=zone)))
         snapshot, end = engine.snapshot(), engine.calendar.hour_after((known["time"].max() or 0) + 300)
@@ -70,11 +71,10 @@ def history(network, zone, known, tested):
         engine.run_until(end)
         context = engine.context("initial", end)
         if len(known):
-            stored = network, context.calendar, store
-            context = replace(context, segments=cross_fit(*stored, context.segments, context.tick))
-            release = replace(snapshot.release, profile=fit_profile(*stored, context.segments))
-            snapshot = replace(snapshot, release=release)
-        yield context, snapshot.inputs(Routes.of(tested))
+            context = cross_fit(context)
+            estimator = Estimator(fit_profiles(context, 1)[0], snapshot.release.model)
+            snapshot = replace(snapshot, release=replace(snapshot.release, estimators=(estimator,)))
+        yield context, snapshot.inputs(Logged.of(tested, network).plans)
 
 
 def curve():

@@ -26,7 +26,8 @@ def answers(seed):
         city.write(folder)
         network = read_network(Path(folder, "links.csv"))
         events = read_events(network, ZONE, Path(folder, "trips.parquet"), Path(folder, "traffic.parquet"))
-    result = backtest(network, ZONE, events, start, LearningSettings(), Progress(disable=True), peers=True).result
+    settings = LearningSettings(ask="driven")  # the truth is that of the route driven
+    result = backtest(network, ZONE, events, start, settings, Progress(disable=True), peers=True).result
     trips = result.trips.select("trip_id", "depart", "duration_s", learning="eta_s", **result.comparisons)
     return trips.join(city.truth, on="trip_id")
 

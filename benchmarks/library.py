@@ -47,7 +47,7 @@ def padded(served, queries, size):
         links = LinkBatch.of(network, part.links, inputs.of_links, week_slots.repeat(np.diff(part.offsets)))
         batch = RouteBatch.of(network, part, shape, inputs.of_routes, week_slots)
         answers.append(snapshot.release.model(*pad(links, batch)).numpy())
-    return snapshot.calibration.seconds(np.concatenate(answers))
+    return snapshot.calibration.seconds(np.concatenate(answers), routes.question)
 
 
 def pad(links, routes):
@@ -63,7 +63,7 @@ def boosted(served, trips):
     """The peer of `--compare`. Its links' times and its features of recent errors are taken as given, at no cost."""
     snapshot, calendar = served.snapshot, served.snapshot.traffic.calendar
 
-    of_links = snapshot.table.rows[:, :3].numpy().copy()  # three numbers a link, which it too would have at hand
+    of_links = snapshot.table.rows[0][:, :3].numpy().copy()  # three numbers a link, which it too would have at hand
 
     def described(queries):
         routes = routes_of(served, queries)

@@ -18,6 +18,7 @@ import torch
 from benchmarks.cities import SIZES, served_city
 from benchmarks.library import best_s, pad
 from dseta.model_core.events.calendar import HOUR_S
+from dseta.model_core.events.fields import POINTS
 from dseta.model_core.events.records import Routes
 from dseta.model_core.models.layers import Embedding
 from dseta.model_core.models.weights import clone
@@ -39,11 +40,11 @@ HOURS = {75_000: 1}  # how often a night holds the city's trips, where that is n
 TORCHRUN = "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"
 
 
-def stored_trips(links, snapshot):
+def stored_examples(links, snapshot):
     trips = read_events(snapshot.network, snapshot.zone, CACHE / f"served-{links}" / "trips.parquet").trips
     inputs = snapshot.inputs(routes := Routes.of(trips))
     link_sum_s = link_time_sum(snapshot.network, inputs, shape_of(routes, snapshot.network).share)
-    return trips.with_columns(inputs.columns(), link_sum_s=link_sum_s)
+    return trips.drop(POINTS).with_columns(inputs.columns(), link_sum_s=link_sum_s, question=routes.question)
 
 
 def ours(model):
@@ -99,7 +100,7 @@ def nights(context, store, trips, model, hours):
     for hour in range(hours):
         end = int(context.time) - (24 + hour) * HOUR_S
         with store.transaction() as transaction:
-            store.add(transaction, Segment(end, context.calendar.day(end), len(trips)), trips)
+            store.add(transaction, Segment(end, context.calendar.day(end), len(trips)), trips, trips)
     for name, launcher in {"one process": (), "two": (*TORCHRUN, "--local-addr=127.0.0.1")}.items():
         settings = LearningSettings(trainer=[sys.executable, *launcher, "-m", "dseta", "train"])
         began = time.perf_counter()
@@ -114,7 +115,7 @@ def main():
     for links in map(int, sys.argv[1:] or SIZES):
         print(f"{links:,} links")
         snapshot = Snapshot.of(served_city(links).updates[0])
-        trips, model = stored_trips(links, snapshot), snapshot.release.model
+        trips, model = stored_examples(links, snapshot), snapshot.release.model
         with TemporaryDirectory() as scratch, Store(Path(scratch)) as store:
             context = TrainingContext(
                 snapshot.network, snapshot.traffic.calendar, store, [], snapshot.clock, LearningSettings()

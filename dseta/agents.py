@@ -22,7 +22,6 @@ from dseta.model_core.errors import InputError
 from dseta.model_core.events.messages import Verdict
 from dseta.model_core.events.records import Reject
 from dseta.replay_store.queues import Backlog
-from dseta.serving.answers import Answer
 from dseta.streams.engine import Engine
 from dseta.streams.messages.agents import faust_app
 from dseta.streams.messages.encoding import trip_records
@@ -38,16 +37,25 @@ STOP_S = 2  # for all agents to finish the batches that they have begun
 type Agent[Record] = Callable[[faust.StreamT[Record]], Awaitable[object]]
 
 
+class ScoredAnswer(TypedDict):
+    eta_s: float
+    p10_s: float
+    p90_s: float
+    model_version: str
+
+
 class StoredTrip(TypedDict):
     """It also has the other fields that it came with."""
 
     trip_id: str
     depart: float
     duration_s: float
-    links: list[str]
+    links: NotRequired[list[str]]  # a trip has these, a plan, or two points
     planned_links: NotRequired[list[str]]
+    origin: NotRequired[list[float]]
+    destination: NotRequired[list[float]]
     driver_id: NotRequired[str]
-    answer: NotRequired[Answer]  # of the version that was live when it left; none if it was reported too late
+    answer: NotRequired[ScoredAnswer]  # of the version that was live when it left; none if it was reported too late
 
 
 class Channel[Record]:

@@ -1,6 +1,7 @@
 """The `dseta` command."""
 
 import logging
+import os
 import pkgutil
 import sys
 from importlib import import_module
@@ -28,6 +29,7 @@ def start() -> None:
 
 
 def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its products are small, and its idle threads spin
     try:
         app()
     except (DsetaError, OSError) as error:

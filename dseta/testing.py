@@ -69,6 +69,7 @@ class Replay(LivePredictor):
     def trips(self) -> list[dict[str, Any]]:
         """The recording's valid trips in order of departure. Each will do as a query, and has its `duration_s`."""
         trips = self._events.trips.sort("depart", maintain_order=True)
+        trips = trips.with_columns(trips["links"].fill_null(trips["planned_links"]))
         own = (field.name for field in features_among(trips.columns))
         return trip_records(trips.select("trip_id", *QUERIES, "duration_s", *own), self._engine.network)
 

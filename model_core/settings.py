@@ -1,11 +1,12 @@
 """What can be set about learning. The defaults serve every city."""
 
 from datetime import date, datetime
-from typing import Final
+from typing import Final, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 AUTO: Final = "auto"
+Ask = Literal["planned", "points", "driven"]
 # Each kind of model and its class, which is named since importing it takes torch. `auto` prefers the earlier ones.
 KINDS = {
     "dagrn": "dseta.model_core.models.dagrn:Dagrn",
@@ -23,6 +24,8 @@ class Section(BaseModel):
 
 class LearningSettings(Section):
     model: str = AUTO  # the kind to serve: `auto`, `wide-deep`, `dagrn`, `dagrn-published` or `link-sum`
+    # the question whose error is reported; by default `planned`, or `points` for a trip without a route
+    ask: Ask | None = None
     train_from: datetime | None = None  # until then, only store; without an offset it is in the city's zone
     min_trips: int = Field(200, ge=50)  # stored trips that the first model waits for
     replay_days: int = Field(28, ge=1)  # how many days a night learns from

@@ -31,7 +31,7 @@ def check(path: Path) -> Contents:
     """Raises FormatError at the first fault. RocksDB verifies the checksum of whatever is read."""
     try:
         with Store(path) as store:
-            keyspaces = store.state, store.blobs, store.slots, store.verdicts, store.outbox
+            keyspaces = store.state, store.blobs, store.slots, store.verdicts, store.open_examples, store.outbox
             for keyspace in (*keyspaces, *store.backlogs.values()):
                 for _ in keyspace.items():
                     pass
@@ -54,6 +54,9 @@ def stored_trips(store: Store) -> Iterator[pl.DataFrame]:
         if segment.trips:
             if len(trips := store.trips(segment)) != segment.trips:
                 raise FormatError(f"the hour to {segment.end} has {len(trips)} trips, and should have {segment.trips}")
+            for driven, count in enumerate(segment.examples or ()):
+                if count and len(store.examples(segment, bool(driven))) != count:
+                    raise FormatError(f"the hour to {segment.end} should have {count} examples")
             yield trips
     yield from Rows(store.open_trips).frames() + Rows(store.waiting_trips, _now(store)).frames()
 

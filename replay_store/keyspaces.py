@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import polars as pl
 from rocksdict import Rdict, WriteBatch
 
+from dseta.model_core.events.fields import features_among
+from dseta.model_core.events.records import TRIPS, stacked
 from dseta.model_core.traffic.inputs import with_present_inputs
 
 Names = Sequence[str] | pl.Series
@@ -84,6 +86,17 @@ def compress_frame(frame: pl.DataFrame) -> bytes:
 def decode_frame(data: bytes, columns: Sequence[str] | None = None) -> pl.DataFrame:
     """Given `columns`, those of them that it has."""
     if columns is None:
-        return with_present_inputs(pl.read_ipc(io.BytesIO(data)))
+        return pl.read_ipc(io.BytesIO(data))
     held = pl.read_ipc_schema(io.BytesIO(data))
     return pl.read_ipc(io.BytesIO(data), columns=[name for name in columns if name in held])
+
+
+def decode_trips(data: bytes) -> pl.DataFrame:
+    """With every field that trips now have. Those of format 1 also held their inputs, which are made anew."""
+    trips = decode_frame(data)
+    columns = [*TRIPS, *(field.name for field in features_among(trips.columns))]
+    return trips if trips.columns == columns else stacked([TRIPS.to_frame(), trips]).select(columns)
+
+
+def decode_examples(data: bytes) -> pl.DataFrame:
+    return with_present_inputs(decode_frame(data))

@@ -4,6 +4,7 @@ import fcntl
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -15,12 +16,21 @@ from rocksdict import BlockBasedOptions, Checkpoint, DBCompressionType, Options,
 
 from dseta.model_core.errors import DsetaError, FormatError
 from dseta.model_core.events.messages import Alert, Update, Verdict
-from dseta.model_core.events.records import READINGS, Reject
+from dseta.model_core.events.records import READINGS, Reject, by_estimator
 from dseta.model_core.training.history import Segment
-from dseta.replay_store.keyspaces import Keyspace, Transaction, compress_frame, decode_frame, encode_frame, numbered
+from dseta.replay_store.keyspaces import (
+    Keyspace,
+    Transaction,
+    compress_frame,
+    decode_examples,
+    decode_frame,
+    decode_trips,
+    encode_frame,
+    numbered,
+)
 from dseta.replay_store.state import EngineState, StoredPeriod
 
-FORMAT = 2  # the trips of 1 did not name their inputs
+FORMAT = 2  # 1 had no examples
 MARKER, DATABASE = "FORMAT", "rocksdb"  # in the store's folder
 # Decoding a segment this small is all overhead, and a thin city has thousands, so they are kept decoded.
 SMALL_TRIPS = 64
@@ -52,9 +62,12 @@ class Store:
 
         self.state: Keyspace[Any] = Keyspace(db, b"state/", orjson.dumps, orjson.loads)
         self.blobs: Keyspace[bytes] = Keyspace(db, b"blob/", bytes, bytes)
-        self.waiting_trips = Keyspace(db, b"waiting-trips/", *frames)  # taken in, but ahead of the watermark
+        self.waiting_trips = Keyspace(
+            db, b"waiting-trips/", encode_frame, decode_trips
+        )  # taken in, but ahead of the watermark
         self.waiting_readings = Keyspace(db, b"waiting-readings/", *frames)
-        self.open_trips = Keyspace(db, b"open-trips/", *frames)  # of the open hour
+        self.open_trips = Keyspace(db, b"open-trips/", encode_frame, decode_trips)  # of the open hour
+        self.open_examples = Keyspace(db, b"open-examples/", encode_frame, decode_examples)
         self.open_readings = Keyspace(db, b"open-readings/", *frames)
         self.seen: Keyspace[bytes] = Keyspace(db, b"seen/", bytes, bytes)  # trip ids
         self.slots: Keyspace[bytes] = Keyspace(db, b"slot/", bytes, bytes)  # live traffic is rebuilt from them
@@ -67,7 +80,8 @@ class Store:
             "verdicts": Keyspace(db, b"backlog-verdicts/", msgspec.json.encode, Decoder(list[Verdict]).decode),
         }
         self._index = Keyspace(db, b"segment/", msgspec.json.encode, Decoder(Segment).decode)
-        self._trips = Keyspace(db, b"trips/", compress_frame, decode_frame)
+        self._trips = Keyspace(db, b"trips/", compress_frame, decode_trips)
+        self._examples = Keyspace(db, b"examples/", compress_frame, decode_examples)
         self._readings = Keyspace(db, b"readings/", compress_frame, decode_frame)
         self._slots_read: Keyspace[list[int]] = Keyspace(db, b"slots-read/", orjson.dumps, orjson.loads)
         self._segments = dict(self._index.items())
@@ -115,15 +129,20 @@ class Store:
         """In order of their hours."""
         return list(self._segments.values())
 
-    def trips(self, segment: Segment, columns: Sequence[str] | None = None) -> pl.DataFrame:
-        name = _name(segment)
-        if (trips := self._small.get(name)) is None:
-            if (data := self._trips.raw(name)) is None:
-                raise FormatError(f"{self.path}: the trips of segment {name} are missing")
+    def trips(self, segment: Segment) -> pl.DataFrame:
+        if (trips := self._trips.get(_name(segment))) is None:
+            raise FormatError(f"{self.path}: the trips of segment {_name(segment)} are missing")
+        return trips
+
+    def examples(self, segment: Segment, driven: bool, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        name = f"{_name(segment)}/{driven:d}"
+        if (examples := self._small.get(name)) is None:
+            if (data := self._examples.raw(name)) is None:
+                raise FormatError(f"{self.path}: the examples of segment {name} are missing")
             if segment.trips > SMALL_TRIPS:
-                return decode_frame(data, columns)
-            trips = self._small[name] = decode_frame(data)
-        return trips if columns is None else pl.DataFrame([trips.get_column(each) for each in columns if each in trips])
+                return decode_examples(data) if columns is None else decode_frame(data, columns)
+            examples = self._small[name] = decode_examples(data)
+        return examples
 
     def readings(self, segment: Segment) -> pl.DataFrame:
         found = self._readings.get(_name(segment))
@@ -139,33 +158,49 @@ class Store:
         transaction.put(self._index, _name(segment), segment)
 
     def add(
-        self, transaction: Transaction, segment: Segment, trips: pl.DataFrame, readings: pl.DataFrame | None = None
+        self,
+        transaction: Transaction,
+        segment: Segment,
+        trips: pl.DataFrame,
+        examples: pl.DataFrame,
+        readings: pl.DataFrame | None = None,
     ) -> None:
-        self.flag(transaction, segment)
-        self._small.pop(_name(segment), None)
+        self._put_examples(transaction, segment, examples)
         if segment.trips:
             transaction.put(self._trips, _name(segment), trips)
         if readings is not None and len(readings):
             transaction.put(self._readings, _name(segment), readings)
             transaction.put(self._slots_read, _name(segment), readings["slot"].unique().to_list())
 
-    def rewrite(self, segment: Segment, trips: pl.DataFrame) -> None:
-        if _name(segment) in self._segments:  # a round that was given up must not bring back what has expired
-            with self.transaction() as transaction:
-                self.add(transaction, segment, trips)
+    def rewrite(self, segment: Segment, examples: pl.DataFrame) -> Segment:
+        if _name(segment) not in self._segments:  # a round that was given up must not bring back what has expired
+            return segment
+        with self.transaction() as transaction:
+            return self._put_examples(transaction, segment, examples)
+
+    def _put_examples(self, transaction: Transaction, segment: Segment, examples: pl.DataFrame) -> Segment:
+        parts = by_estimator(examples) if len(examples) else (examples, examples)
+        for driven, part in enumerate(parts):
+            self._small.pop(name := f"{_name(segment)}/{driven}", None)
+            if len(part):
+                transaction.put(self._examples, name, part)
+        self.flag(transaction, segment := replace(segment, examples=tuple(map(len, parts))))
+        return segment
 
     def expire(self, transaction: Transaction, segments: Sequence[Segment]) -> None:
         with self._reporting("write to"):
             self._db.flush(wait=False)  # room is freed only after flushes, and a small city would go weeks without one
         for segment in segments:
-            for trip_id in self.trips(segment, ["trip_id"])["trip_id"] if segment.trips else ():
+            for trip_id in self.trips(segment)["trip_id"] if segment.trips else ():
                 transaction.delete(self.seen, trip_id)
             transaction.delete(self._index, _name(segment))
             transaction.delete(self._trips, _name(segment))
             transaction.delete(self._readings, _name(segment))
             transaction.delete(self._slots_read, _name(segment))
             del self._segments[_name(segment)]
-            self._small.pop(_name(segment), None)
+            for name in (f"{_name(segment)}/0", f"{_name(segment)}/1"):
+                transaction.delete(self._examples, name)
+                self._small.pop(name, None)
 
 
 def _name(segment: Segment) -> str:

@@ -7,6 +7,8 @@ class Answer(TypedDict):
     eta_s: float
     p10_s: float
     p90_s: float
+    distance_m: float
+    matched_share: float
     model_version: str
 
 

@@ -10,7 +10,6 @@ import orjson
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.registry import Collector
 
-from dseta.model_core.events.fields import ROUTE_FORMS
 from dseta.model_core.validation.json_lists import count_items
 from dseta.serving.answers import Answer, Readiness, Refusal
 from dseta.serving.http import Handlers, Response, error_response, json_response
@@ -127,7 +126,7 @@ class _Etas:
 
 
 def _needs_matching(query: object) -> bool:
-    return isinstance(query, dict) and query.get("links") is None and any(name in query for name in ROUTE_FORMS[1:])
+    return isinstance(query, dict) and not query.get("links")
 
 
 def _slices(queries: list[msgspec.Raw]) -> Iterator[list[msgspec.Raw]]:

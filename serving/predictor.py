@@ -19,7 +19,7 @@ from dseta.model_core.arrays.kernels import kernel
 from dseta.model_core.errors import DsetaError, QueryError
 from dseta.model_core.events.messages import Update
 from dseta.model_core.events.records import SLOT_S
-from dseta.model_core.releases.snapshot import Snapshot
+from dseta.model_core.releases.snapshot import ANSWERS, Snapshot
 from dseta.model_core.releases.throttle import UNTHROTTLED, Throttle
 from dseta.model_core.validation.queries import parse_queries
 from dseta.serving.answers import Answer, ErrorDetail, Refusal
@@ -27,6 +27,7 @@ from dseta.serving.validation import validate, validating
 
 Query = Mapping[str, Any]
 WARM_AHEAD_S = 20  # ample to encode every link of the largest city
+NO_WAY = "cannot be reached from the origin on the network's roads"
 _FAULT = pa.struct({"field": pa.string(), "reason": pa.string()})
 
 
@@ -68,8 +69,12 @@ class Served:
         )
 
     def rehearse(self) -> None:
-        """The first query would otherwise wait for the index of link ids and for kernels to load."""
-        self.answer([{"links": [self.snapshot.network.links["link_id"][-1]]}])
+        """The first query would otherwise wait for indexes of the map, the router's bounds and kernels to load."""
+        network = self.snapshot.network
+        link, point = network.links["link_id"][-1], network.unproject(network.ends[-1:, 0])[0].tolist()
+        self.answer(
+            [{"links": [link]}, {"links": [link, link]}, {"origin": point, "destination": point}][: 2 + network.drawn]
+        )
 
     def _at(self, now: float) -> Snapshot:
         return self.ahead if self.ahead and now >= self.warm_until - SLOT_S else self.snapshot
@@ -77,9 +82,7 @@ class Served:
     def answer(self, queries: Sequence[Query]) -> list[Answer | Refusal]:
         times, errors = self.times(queries)
         version = self.snapshot.version
-        answers: list[Answer | Refusal] = [
-            {"eta_s": eta, "p10_s": p10, "p90_s": p90, "model_version": version} for eta, p10, p90 in times.tolist()
-        ]
+        answers: list[Answer | Refusal] = [_answer(row, version) for row in times.tolist()]
         for position, error in errors.items():
             answers[position] = {"error": _fault(error)}
         return answers
@@ -93,29 +96,42 @@ class Served:
             faults = pa.array([_fault(errors[position]) for position in sorted(errors)], _FAULT)
             faults = faults.take(pa.array(refused.cumsum() - 1, mask=~refused))
             versions = versions.take(pa.array(np.zeros(len(times), np.int8), mask=refused))
-        eta, p10, p90 = (pa.array(column, pa.float64(), mask=refused) for column in times.T.astype(np.float64))
-        return pa.table({"eta_s": eta, "p10_s": p10, "p90_s": p90, "model_version": versions, "error": faults})
+        columns = {name: pa.array(column, mask=refused) for name, column in zip(ANSWERS, times.T.copy(), strict=True)}
+        return pa.table(columns | {"model_version": versions, "error": faults})
 
     def times(self, queries: Sequence[Query] | pa.Table) -> tuple[Floats, Mapping[int, QueryError]]:
-        """[queries, 3], where the rows of the bad queries mean nothing."""
+        """[queries, ANSWERS], where the rows of the bad queries mean nothing."""
         now = self.now()
         snapshot = self._at(now)
         routes, errors = parse_queries(queries, snapshot.network, snapshot.zone, now, snapshot.release.model.features)
         if len(routes) and not errors:
             times = snapshot.predict(routes)
         else:
-            times = np.zeros((len(queries), 3))
+            times = np.zeros((len(queries), len(ANSWERS)))
             if len(routes):
                 times[np.delete(np.arange(len(queries)), list(errors))] = snapshot.predict(routes)
         if not _is_finite(times):  # finite weights can still overflow on some route
             wild = QueryError("", f"has no finite answer from the model {snapshot.version}")
-            errors |= dict.fromkeys(np.flatnonzero(~np.isfinite(times).all(1)).tolist(), wild)
+            for row in np.flatnonzero(~np.isfinite(times).all(1)).tolist():
+                errors[row] = QueryError("destination", NO_WAY) if np.isnan(times[row]).all() else wild
         return times, errors
 
 
 @kernel
 def _is_finite(times: Floats) -> bool:
     return math.isfinite(times.sum())
+
+
+def _answer(row: list[float], version: str) -> Answer:
+    eta, p10, p90, distance_m, share = row
+    return {
+        "eta_s": eta,
+        "p10_s": p10,
+        "p90_s": p90,
+        "distance_m": distance_m,
+        "matched_share": share,
+        "model_version": version,
+    }
 
 
 def _fault(error: QueryError) -> ErrorDetail:
@@ -158,8 +174,7 @@ class Predictor:
         times, errors = served.times([query])
         if errors:
             raise errors[0]
-        eta, p10, p90 = times[0].tolist()
-        return {"eta_s": eta, "p10_s": p10, "p90_s": p90, "model_version": served.snapshot.version}
+        return _answer(times[0].tolist(), served.snapshot.version)
 
     @overload
     def predict_batch(self, queries: Sequence[Query]) -> list[Answer | Refusal]: ...

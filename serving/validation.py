@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import astuple
 
 import numpy as np
 from polars.exceptions import PanicException
 
 from dseta.model_core.errors import FormatError
 from dseta.model_core.events.fields import LABELS, NUMBERS
-from dseta.model_core.events.records import Routes
+from dseta.model_core.events.records import Question, Routes
 from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.traffic.profile import Profile
 
@@ -32,18 +31,19 @@ def validate(snapshot: Snapshot, before: Snapshot | None = None) -> None:
     """For a `validating` block. What it shares with `before` has been checked already."""
     if not all(0 <= time < LAST_TIME for time in (snapshot.clock, snapshot.trained_at, snapshot.traffic_at or 0)):
         raise ValueError("its times are out of range")
-    if not all(0 < factor < math.inf for factor in astuple(snapshot.calibration)):
+    if not all(0 < factor < math.inf for factor in snapshot.calibration.factors):
         raise ValueError("its calibration is out of range")
     if not isinstance(snapshot.version, str):
         raise ValueError("its version is not text")
-    release = snapshot.release
-    if not before or release.profile is not before.release.profile:
-        _validate_profile(release.profile, Profile.blank(snapshot.network))
-    if not before or release.model is not before.release.model:
-        for name, weight in release.model.named_parameters():
+    checked = [part for estimator in before.release.estimators for part in estimator] if before else []
+    for profile, model in snapshot.release.estimators:
+        if profile not in checked:
+            _validate_profile(profile, Profile.blank(snapshot.network))
+        for name, weight in model.named_parameters() if model not in checked else ():
             if not np.isfinite(weight.detach().numpy()).all():
                 raise ValueError(f"its weights {name} are not finite")
-    if not np.isfinite(snapshot.predict(_trial_route(snapshot))).all():
+    trials = _trial_routes(snapshot)
+    if not all(np.isfinite(snapshot.answer(snapshot.inputs(trials[at : at + 1]))).all() for at in range(len(trials))):
         raise ValueError("it gives answers that are not finite")
 
 
@@ -52,12 +52,16 @@ def _validate_profile(profile: Profile, blank: Profile) -> None:
     shapes = {name: array.shape for name, array in blank.arrays().items()}
     drivers = max(len(profile.drivers), 1)
     shapes |= {"drivers": (drivers,), "habits": (drivers, blank.habits.shape[1])}
+    lines = max(len(profile.lines), 1)
+    shapes |= {"lines": (lines,), "line_offsets": (lines + 1,), "line_links": (profile.line_offsets.max(initial=0),)}
     for name, array in profile.arrays().items():
         if array.shape != shapes[name] or not np.isfinite(array).all():
             raise ValueError(f"its profile's {name} is misshapen or not finite")
 
 
-def _trial_route(snapshot: Snapshot) -> Routes:
+def _trial_routes(snapshot: Snapshot) -> Routes:
+    """One for each estimator."""
     links = np.linspace(0, len(snapshot.network) - 1, 16, dtype=np.int32)
-    context = np.zeros((1, len(LABELS)), np.int64), np.full((1, len(NUMBERS)), np.nan, np.float32)
-    return Routes(links, np.array([0, len(links)]), np.array([float(snapshot.clock)]), *context)
+    context = np.zeros((2, len(LABELS)), np.int64), np.full((2, len(NUMBERS)), np.nan, np.float32)
+    questions = np.array([Question.PLANNED, Question.DRIVEN], np.int8)
+    return Routes(np.tile(links, 2), len(links) * np.arange(3), np.full(2, float(snapshot.clock)), *context, questions)

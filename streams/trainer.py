@@ -38,6 +38,7 @@ class Order(msgspec.Struct):
     holidays: list[int]
     segments: list[Segment]
     replay_days: int
+    driven: bool
 
 
 def delegate(store: Store, context: TrainingContext, start: str | Model) -> Model:
@@ -50,7 +51,9 @@ def delegate(store: Store, context: TrainingContext, start: str | Model) -> Mode
         (folder / "store").mkdir()
         store.clone(folder / "store")
         days = context.settings.replay_days
-        order = Order(context.time, calendar.zone.key, calendar.holidays.tolist(), list(context.segments), days)
+        order = Order(
+            context.time, calendar.zone.key, calendar.holidays.tolist(), list(context.segments), days, context.driven
+        )
         header, weights = ({"kind": start}, {}) if isinstance(start, str) else (header_of(start), weights_of(start))
         (folder / "order").write_bytes(pack({"order": msgspec.to_builtins(order), **header}, {"weights": weights}))
         _wait_for([*context.settings.trainer, f"--job={folder}"], folder / "heartbeat", context)
@@ -92,7 +95,7 @@ def train(folder: Path, device: str) -> None:
         calendar = Calendar(ZoneInfo(order.zone), np.array(order.holidays, np.int64))
         settings = LearningSettings(replay_days=order.replay_days)
         context = TrainingContext(network, calendar, store, order.segments, order.time, settings)
-        context = replace(context, tick=(folder / "heartbeat").touch, device=device)
+        context = replace(context, tick=(folder / "heartbeat").touch, device=device, driven=order.driven)
         if weights := groups["weights"]:
             model = stages.nightly(context, model_of(header, weights, network))
         else:

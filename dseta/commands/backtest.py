@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -19,6 +19,10 @@ def backtest(
     test_from: Annotated[str | None, typer.Option(help="The local date on which the test starts.")] = None,
     recording: options.RecordingFile = None,
     model: options.ModelKind = None,
+    ask: Annotated[
+        Literal["planned", "points", "driven"] | None,
+        typer.Option(help="What is known of a route as its trip leaves; by default the plan, or else two points."),
+    ] = None,
     compare: Annotated[bool, typer.Option("--compare", help="Also run a river model and daily LightGBM.")] = False,
     ablate: Annotated[bool, typer.Option("--ablate", help="Also run the scheme without each of its parts.")] = False,
     config: options.Config = None,
@@ -33,7 +37,7 @@ def backtest(
         raise InputError("the peers of --compare need days to learn from: give a --test-from within the recording")
     from dseta.settings import load_settings
 
-    settings = load_settings(config, timezone=timezone, learning={"model": model})
+    settings = load_settings(config, timezone=timezone, learning={"model": model, "ask": ask})
 
     from dseta.evaluation import backtest as evaluation
     from dseta.evaluation.outputs import write_outputs

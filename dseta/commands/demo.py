@@ -49,7 +49,7 @@ def _backtest(out: Path, seed: int) -> None:
         done = backtest(network, zone, events, datetime.combine(DEMO.test_from, time()), LearningSettings(), progress)
     write_outputs(replace(done, result=replace(done.result, title="A simulated city", simulated=True)), out)
 
-    trip = city.trips.row(-1, named=True)
-    query = {"links": trip["links"], "depart": trip["depart"]}
+    trip = city.between_points().trips.row(-1, named=True)
+    query = {name: trip[name] for name in ("origin", "destination", "depart")}
     print("A sample query:", orjson.dumps(query).decode())
     print("Its ETA:", orjson.dumps(load(out / "model.safetensors").predict(query)).decode())

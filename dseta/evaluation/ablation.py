@@ -9,6 +9,7 @@ from rich.progress import Progress
 
 from dseta.evaluation.departures import Departures
 from dseta.model_core.arrays import Floats
+from dseta.model_core.events.messages import Stage
 from dseta.model_core.models.base import Model
 from dseta.model_core.models.weights import clone
 from dseta.model_core.training import rounds, selection, stages
@@ -29,6 +30,7 @@ class Ablation:
     departures: Departures
     first: Model
     start: float
+    driven: bool
     progress: Progress
 
     def variants(self) -> dict[str, Floats]:
@@ -55,8 +57,11 @@ class Ablation:
     @cached_property
     def _usual_night(self) -> Round:
         """Hourly updates never reach a nightly model, so most variants can share theirs."""
-        at = cache(lambda time, last: _night(self.engine.context("nightly", time), last))
+        at = cache(lambda time, last: _night(self._context("nightly", time), last))
         return lambda context, last: at(context.time, last)
+
+    def _context(self, stage: Stage, time: float) -> TrainingContext:
+        return replace(self.engine.context(stage, time), driven=self.driven)
 
     def _live(self, hour: Round | None, night: Round | None) -> Floats:
         calendar, time, etas = self.engine.calendar, self.start, []
@@ -65,10 +70,10 @@ class Ablation:
             start, time = time, calendar.hour_after(time)
             etas.append(self.departures.eta_s(model, calendar, start, time))
             if night and calendar.day(time) > calendar.day(start):
-                if newer := night(self.engine.context("initial" if night is _retrain else "nightly", time), base):
+                if newer := night(self._context("initial" if night is _retrain else "nightly", time), base):
                     base = model = newer
             elif hour:
-                model = hour(self.engine.context("hourly", time), model) or model
+                model = hour(self._context("hourly", time), model) or model
         return np.concatenate(etas)
 
 

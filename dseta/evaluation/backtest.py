@@ -1,6 +1,7 @@
 """The backtest: learn from the history, then answer each later trip as it leaves."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -8,19 +9,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from zoneinfo import ZoneInfo
 
-import numpy as np
 import polars as pl
 from rich.progress import Progress
 
 from dseta.evaluation.ablation import Ablation
 from dseta.evaluation.departures import Departures, link_sums
 from dseta.model_core.errors import InputError
+from dseta.model_core.events.calendar import HOUR_S, Calendar
 from dseta.model_core.events.messages import Alert, Verdict
 from dseta.model_core.events.records import SLOT_S, TRIPS, Events, Reject
 from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.roads.network import Network
 from dseta.model_core.settings import LearningSettings
-from dseta.model_core.traffic.inputs import Inputs
+from dseta.model_core.traffic.inputs import OF_LINKS, OF_ROUTES, Inputs
 from dseta.model_core.training.cross_fit import cross_fit
 from dseta.model_core.training.history import Segment
 from dseta.peers import compare, require_lightgbm
@@ -28,7 +29,6 @@ from dseta.replay_store.keyspaces import Transaction
 from dseta.replay_store.store import Store
 from dseta.report.result import Result
 from dseta.streams.engine import Engine
-from dseta.streams.engine.intake import TICK_S
 from dseta.streams.watermark import set_aside
 
 
@@ -58,9 +58,11 @@ def backtest(
     ablate: bool = False,
     served: Snapshot | None = None,
 ) -> Backtest:
-    """`events` are sorted by time. The engine is never ahead of the departure that is being answered."""
+    """`events` are sorted by time. Each trip is answered as a worker would have answered it when it left."""
     if peers:
         require_lightgbm()
+    if settings.ask == "points" and not network.drawn:
+        raise InputError("--ask points needs a network with geometry")
     events = set_aside(events)
     events = replace(events, trips=events.trips.unique("trip_id", keep="first", maintain_order=True))
     with TemporaryDirectory(prefix="dseta-") as folder, _ScratchStore(Path(folder), durable=False) as store:
@@ -69,32 +71,39 @@ def backtest(
             engine.adopt(served)
         start = engine.calendar.timestamp(test_from)
         tested = events.trips.filter(pl.col("depart") >= start).sort("depart", "trip_id")
+        if driven := settings.ask == "driven":
+            tested = tested.drop_nulls("links")
         if tested.is_empty():
-            raise InputError(f"no valid trip departs from {test_from} on; {len(events.rejects)} records were rejected")
-        departures = Departures(tested)
+            kind = "trip with a route" if driven else "trip"
+            raise InputError(
+                f"no valid {kind} departs from {test_from} on; {len(events.rejects)} records were rejected"
+            )
+        departures = Departures(tested, settings.ask, engine.network)
         engine.feed(events)
 
         for _ in progress.track([start], description="Learning from the history"):
             engine.run_until(start)
-        first = engine.snapshot().release
-        known = _history(engine, start) if peers else TRIPS.to_frame()
-        for step, leaving in progress.track(
-            _steps(tested, events.readings), description="Living through the test days"
+        first = engine.snapshot().release.estimator(driven).model
+        known = _history(engine, start, driven) if peers else TRIPS.to_frame()
+        for hour, leaving in progress.track(
+            _hours(tested, engine.calendar), description="Living through the test days"
         ):
-            engine.run_until(step)
-            departures.answer(engine.snapshot(), leaving)
+            engine.run_until(hour - HOUR_S)
+            served = engine.snapshot()  # only traffic changes within an hour, and that is read as of each departure
+            engine.run_until(hour)
+            departures.answer(replace(served, traffic=engine.snapshot().traffic), leaving)
         engine.run_until(
             math.ceil(max(frame["time"][-1] for frame in (events.trips, events.readings) if len(frame)) / SLOT_S)
             * SLOT_S
         )
 
         trips, calendar = departures.trips(engine.network), engine.calendar
-        others = {"link_sum": trips["link_sum_s"].to_numpy(), "frozen": departures.eta_s(first.model, calendar)}
+        others = {"link_sum": trips["link_sum_s"].to_numpy(), "frozen": departures.eta_s(first, calendar)}
         if peers:
             for _ in progress.track([start], description="Training the peers"):
                 everything = pl.concat([known, trips], how="diagonal_relaxed")
                 others |= compare(everything, start, engine.network, zone, calendar.holidays)
-        ablation = Ablation(engine, departures, first.model, start, progress) if ablate else None
+        ablation = Ablation(engine, departures, first, start, driven, progress) if ablate else None
         messages = engine.drain()
         result = Result(
             trips.with_columns(holiday=calendar.on_holiday(trips["depart"].to_numpy())),
@@ -107,31 +116,22 @@ def backtest(
             verdicts=[message for message in messages if isinstance(message, Verdict)],
             alerts=[message for message in messages if isinstance(message, Alert)],
             rejected=len(events.rejects),
+            unanswered=len(tested) - len(trips),
         )
         return Backtest(result, events.rejects, engine.snapshot())
 
 
-def _steps(tested: pl.DataFrame, readings: pl.DataFrame) -> list[tuple[float, int]]:
-    """The moments at which something new is served, each with the number of trips that leave before the next."""
-    depart = tested["depart"].to_numpy()
-    published = np.ceil(readings["time"].unique().to_numpy() / TICK_S) * TICK_S
-    moments = np.union1d(depart // SLOT_S * SLOT_S, published)
-    used, counts = np.unique(np.searchsorted(moments, depart, "right") - 1, return_counts=True)
-    return list(zip(moments[used].tolist(), counts.tolist(), strict=True))
+def _hours(tested: pl.DataFrame, calendar: Calendar) -> list[tuple[int, int]]:
+    """The end of each hour in which trips leave, and their number."""
+    return list(Counter(map(calendar.hour_after, tested["depart"].to_list())).items())
 
 
-def _history(engine: Engine, start: float) -> pl.DataFrame:
-    """The trips that are stored as the test starts, with link-time sums from profiles that had not seen them."""
-    store = engine.store
+def _history(engine: Engine, start: float, driven: bool) -> pl.DataFrame:
+    """The trips that are stored as the test starts, as asked, with sums from profiles that had not seen them."""
+    context = replace(engine.context("initial", start), segments=engine.store.segments(), driven=driven)
     if not engine.snapshot().release.grown_on:  # or else the first training has seen to that
-        cross_fit(engine.network, engine.calendar, store, store.segments(), lambda: None)
-    frames = (store.trips(segment).filter(pl.col("depart") < start) for segment in store.segments() if segment.trips)
-    known = [
-        # Their sums are those of the routes driven.
-        trips.select(*TRIPS).with_columns(
-            **link_sums(engine.network, Inputs.of(trips)), planned_links=pl.lit(None, TRIPS["planned_links"])
-        )
-        for trips in frames
-        if len(trips)
-    ]
-    return pl.concat(known or [TRIPS.to_frame()])
+        context = replace(cross_fit(context), driven=driven)
+    known = context.trips(context.segments).filter("asked", pl.col("depart") < start)
+    if known.is_empty():
+        return known
+    return known.drop(OF_LINKS, OF_ROUTES).with_columns(**link_sums(engine.network, Inputs.of(known)))

@@ -1,47 +1,66 @@
 """The test trips: what each was told as it left, and the inputs behind that answer."""
 
+from functools import cached_property
+
 import numpy as np
 import polars as pl
 
-from dseta.model_core.arrays import Floats
+from dseta.model_core.arrays import Floats, Ints
+from dseta.model_core.errors import InputError
 from dseta.model_core.events.calendar import Calendar
-from dseta.model_core.events.records import Routes, as_planned
 from dseta.model_core.models.base import Model
 from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.route_shape import shape_of
+from dseta.model_core.routing.questions import Logged, routes_for, with_routes
+from dseta.model_core.settings import Ask
 from dseta.model_core.traffic.inputs import Inputs, Link, link_time_sum
 
 
 class Departures:
     """Inputs do not depend on the model, so any other model can be asked the same questions afterwards."""
 
-    def __init__(self, tested: pl.DataFrame) -> None:
+    def __init__(self, tested: pl.DataFrame, ask: Ask | None, network: Network) -> None:
         """`tested` is in order of departure."""
-        self._trips = as_planned(tested).with_columns(planned=pl.col("planned_links").is_not_null())
-        self._routes = routes = Routes.of(self._trips)
-        self._answers, self._versions = np.empty((len(routes), 3)), list[str]()
-        self.inputs = Inputs.blank(routes)
+        self._tested, self._logged = tested, Logged.of(tested, network)
+        self._questions, self._left = self._logged.asked(ask), 0
+        self._rows, self._inputs, self._answers = list[Ints](), list[Inputs](), list[Floats]()
+        self._versions: list[str] = []
 
     def answer(self, snapshot: Snapshot, count: int) -> None:
-        """The next trips leave now."""
-        first, stop = len(self._versions), len(self._versions) + count
-        asked = snapshot.inputs(self._routes.take(np.arange(first, stop)))
-        self._answers[first:stop] = snapshot.answer(asked)
-        self._versions += [snapshot.version] * count
-        self.inputs.of_links[self._routes.offsets[first] : self._routes.offsets[stop]] = asked.of_links
-        self.inputs.of_routes[first:stop] = asked.of_routes
+        """The next trips leave now. One whose ends have no way between them gets no answer."""
+        rows, self._left = np.arange(self._left, self._left + count), self._left + count
+        profile = snapshot.release.profiles.driven
+        routes = routes_for(self._logged.take(rows), self._questions[rows], snapshot.traffic, profile)
+        if len(found := np.flatnonzero(np.diff(routes.offsets))):
+            self._rows.append(rows[found])
+            self._inputs.append(snapshot.inputs(routes.take(found)))
+            self._answers.append(snapshot.answer(self._inputs[-1]))
+            self._versions += [snapshot.version] * len(found)
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        """Once all have left."""
+        if not self._inputs:
+            raise InputError("no test trip has a way between its ends on this network")
+        parts, self._inputs = self._inputs, []
+        return Inputs.joined(parts)
 
     def trips(self, network: Network) -> pl.DataFrame:
-        eta_s, p10_s, p90_s = self._answers.T
-        answers = {"eta_s": eta_s, "p10_s": p10_s, "p90_s": p90_s}
-        return self._trips.with_columns(
-            **answers, model_version=pl.Series(self._versions), **link_sums(network, self.inputs)
+        """With the routes that they were asked about."""
+        routes = self.inputs.routes
+        trips, (eta_s, p10_s, p90_s) = self._tested[np.concatenate(self._rows)], np.concatenate(self._answers).T
+        return with_routes(trips, routes).with_columns(
+            eta_s=eta_s,
+            p10_s=p10_s,
+            p90_s=p90_s,
+            model_version=pl.Series(self._versions),
+            **link_sums(network, self.inputs),
         )
 
     def eta_s(self, model: Model, calendar: Calendar, start: float = -np.inf, stop: float = np.inf) -> Floats:
         """What `model` would have said to those that left from `start` until `stop`."""
-        rows = np.arange(*np.searchsorted(self._routes.depart, [start, stop]))
+        rows = np.arange(*np.searchsorted(self.inputs.routes.depart, [start, stop]))
         inputs = self.inputs if len(rows) == len(self.inputs) else self.inputs.take(rows)
         return model.eta_s(inputs, calendar) if len(rows) else np.empty(0)
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from dseta.model_core.arrays import Floats
 from dseta.model_core.events.calendar import Calendar, date_of
-from dseta.peers.features import CATEGORIES, slowdown
+from dseta.peers.features import categories, slowdown
 
 MIN_TRIPS = 50  # with fewer, the link-time sum stands
 ROUNDS = 700
@@ -29,7 +29,7 @@ def boost_nightly(trips: pl.DataFrame, table: pl.DataFrame, test_from: float, ca
                 inputs[:known],
                 target[:known],
                 weight=weights[:known] / weights[:known].mean(),
-                categorical_feature=[table.get_column_index(name) for name in CATEGORIES],
+                categorical_feature=[table.get_column_index(name) for name in categories(table)],
             )
             model = lightgbm.train(parameters(known), data, ROUNDS)
             predicted[days == day] = model.predict(inputs[tested[days == day]], num_threads=1)

@@ -9,7 +9,6 @@ import polars as pl
 from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.errors import DsetaError
 from dseta.model_core.events.calendar import Calendar
-from dseta.model_core.events.records import as_planned
 from dseta.model_core.roads.network import Network
 from dseta.peers.boosting import boost_nightly
 from dseta.peers.features import features
@@ -27,12 +26,12 @@ def compare(
 ) -> dict[str, Floats]:
     """Each peer's ETAs for the rows of `trips` that depart from `test_from` on.
 
-    `trips` holds the history too. Beside the columns of `TRIPS` it has, for the planned route as things stood at
+    `trips` holds the history too. Beside the columns of `TRIPS` it has, for the route asked about as things stood at
     departure: `link_sum_s`, `profile_s` (the same without live speeds) and `live_share` (how much of the route had a
     recent reading). `holidays` are days, as in `Calendar`.
     """
     require_lightgbm()
-    trips = as_planned(trips).with_row_index("row").sort("time", "trip_id")
+    trips = trips.with_row_index("row").sort("time", "trip_id")
     tested = trips.filter(pl.col("depart") >= test_from)
     if tested.is_empty():
         return {"river": np.empty(0), "lightgbm": np.empty(0)}

@@ -6,6 +6,7 @@ import polars as pl
 from dseta.model_core.arrays import Array, Floats, Ints
 from dseta.model_core.arrays.kernels import kernel
 from dseta.model_core.events.calendar import DAY_S, DAY_SLOTS, HOLIDAY, HOUR_S, Calendar
+from dseta.model_core.events.fields import features_among
 from dseta.model_core.events.records import Routes
 from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.places import cells
@@ -14,6 +15,10 @@ from dseta.model_core.roads.route_shape import TURNS, Measure, shape_of
 CHUNK_TRIPS = 50_000
 PLACE_M = 250
 CATEGORIES = ("vehicle_type", "weather")
+
+
+def categories(table: pl.DataFrame) -> list[str]:
+    return [*CATEGORIES, *(field.name for field in features_among(table.columns) if field.kind == "label")]
 
 
 def slowdown(trips: pl.DataFrame) -> Floats:
@@ -38,6 +43,7 @@ def known_at_departure(trips: pl.DataFrame, network: Network, calendar: Calendar
         "start_offset_m",
         "end_offset_m",
         *(_codes(trips, name) for name in CATEGORIES),
+        *(_codes(trips, f.name) if f.kind == "label" else f.name for f in features_among(trips.columns)),
         link_sum=pl.col("link_sum_s").log(),
         live_slowdown=(pl.col("link_sum_s") / pl.col("profile_s")).log(),
         slot=slot,

@@ -5,7 +5,7 @@ import polars as pl
 from river import linear_model, optim, tree
 
 from dseta.model_core.arrays import Floats
-from dseta.peers.features import CATEGORIES, slowdown
+from dseta.peers.features import categories, slowdown
 
 MAX_LABELS = 10  # of each category; later ones share a column
 
@@ -36,8 +36,8 @@ def grow_tree(trips: pl.DataFrame, table: pl.DataFrame, test_from: float) -> Flo
 
 def _standardise(table: pl.DataFrame, history: pl.Series) -> Floats:
     """Columns of about unit size, by the history's means and spreads, with 0 for what is not known."""
-    labels = pl.col(CATEGORIES).clip(upper_bound=MAX_LABELS)
-    table = table.fill_nan(None).with_columns(labels).to_dummies(CATEGORIES, drop_nulls=True).cast(pl.Float32)
+    labels = pl.col(categories(table)).clip(upper_bound=MAX_LABELS)
+    table = table.fill_nan(None).with_columns(labels).to_dummies(categories(table), drop_nulls=True).cast(pl.Float32)
     past = pl.all().filter(history)
     spread = pl.when(past.max() > past.min()).then(past.std()).otherwise(1)
     scaled = table.select(((pl.all() - past.mean().fill_null(0)) / spread).clip(-4, 4).fill_null(0))

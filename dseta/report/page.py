@@ -20,6 +20,7 @@ def render_page(result: Result, metrics: Metrics) -> str:
         metrics,
         images=_draw(result, metrics) if len(result.trips) else {},
         words=wording,
+        question=wording.scored_on(metrics),
         colours=COLOURS,
         ours=OURS,
         max_map_links=error_map.MAX_LINKS,

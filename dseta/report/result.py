@@ -20,8 +20,8 @@ CHUNK_TRIPS = 50_000
 class Result:
     """Every array of predictions is in seconds, aligned with the rows of `trips`, with NaN for none."""
 
-    # The columns of TRIPS with `links` as scored; the answer (eta_s, p10_s, p90_s, model_version); and the flags
-    # `planned` (scored on the planned route) and `holiday`.
+    # The columns of TRIPS with `links` as scored; the answer (eta_s, p10_s, p90_s, model_version); the
+    # `question` that it was asked; and the flag `holiday`.
     trips: pl.DataFrame
     others: dict[str, Floats]  # "link_sum" and "frozen"; with --compare, "river" and "lightgbm" too
     network: Network
@@ -33,6 +33,7 @@ class Result:
     verdicts: list[Verdict] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
     rejected: int = 0  # records
+    unanswered: int = 0  # test trips whose ends have no way between them
 
     @cached_property
     def comparisons(self) -> dict[str, Floats]:

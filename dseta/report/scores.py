@@ -8,11 +8,13 @@ import numpy as np
 
 from dseta.model_core.accuracy import metrics
 from dseta.model_core.arrays import Flags, Floats
+from dseta.model_core.events.records import Question
 from dseta.report.result import Result
 
 Metrics = dict[str, Any]
 
 SCORED_PEAK_HOURS = (7, 8, 9, 16, 17, 18)  # on working days; DAGRN's training samples by a narrower peak
+SCORED_ON = "planned_route", "two_points", "driven_route"  # for each `Question`
 MAX_VEHICLE_TYPES = 20  # the most common ones get a slice
 POINT_SCORES = (
     metrics.mae_s,
@@ -30,7 +32,8 @@ def measure(result: Result) -> Metrics:
     """Plain JSON values. A score that is not defined, as in an empty slice, is None."""
     trips = result.trips
     answers = _Answers(*(trips[name].to_numpy() for name in ("depart", "duration_s", "eta_s", "p10_s", "p90_s")))
-    everything, planned = np.ones(len(trips), bool), int(trips["planned"].sum())
+    everything, asked = np.ones(len(trips), bool), np.bincount(trips["question"], minlength=len(Question)).tolist()
+    unplanned = (trips["question"] == Question.PLANNED) & trips["planned_links"].is_null()
     accepted = [verdict for verdict in result.verdicts if verdict.accepted]
 
     def local(time: float) -> str:
@@ -43,7 +46,9 @@ def measure(result: Result) -> Metrics:
         "first_departure": local(float(answers.depart.min())) if len(trips) else None,
         "last_departure": local(float(answers.depart.max())) if len(trips) else None,
         "model": accepted[-1].model if accepted else None,
-        "scored_on": {"planned_route": planned, "driven_route": len(trips) - planned},
+        "scored_on": dict(zip(SCORED_ON, asked, strict=True)),
+        "stand_in_plans": unplanned.sum(),
+        "unanswered": result.unanswered,
         "rejected_records": result.rejected,
         "overall": answers.score(everything, result.comparisons),
         **{

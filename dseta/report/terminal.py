@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dseta.report.scores import Metrics
-from dseta.report.wording import LEARNING, MODELS, SCORES, figure, gap, standing
+from dseta.report.wording import LEARNING, MODELS, SCORES, figure, gap, scored_on, standing
 
 COLUMNS = ("trips", "mae_s", "mape_pct")
 STYLES = {"better": "green", "worse": "red", "unclear": ""}
@@ -28,8 +28,7 @@ def print_summary(metrics: Metrics) -> None:
         console.print(_table("Full scheme", overall, variants))
     updates = metrics["updates"]
     console.print(
-        f"p10 to p90 holds {figure(overall, 'coverage_pct')} of trips. "
-        f"Scored on the planned route: {metrics['scored_on']['planned_route']:,} of {overall['trips']:,}.\n"
+        f"p10 to p90 holds {figure(overall, 'coverage_pct')} of trips. {scored_on(metrics)}\n"
         f"Updates: {updates['hourly']['accepted']:,} hourly, {updates['nightly']['accepted']:,} nightly, "
         f"{sum(stage['refused'] for stage in updates.values()):,} refused. "
         f"Alerts: {len(metrics['alerts']):,}. Rejected records: {metrics['rejected_records']:,}."

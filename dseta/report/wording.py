@@ -22,11 +22,24 @@ SCORES = {
     "coverage_pct": ("In p10 to p90", "{:.1f}%"),
     "pinball_s": ("Pinball", "{:,.1f} s"),
 }
+QUESTIONS = {"planned_route": "the planned route", "two_points": "two points", "driven_route": "the route as driven"}
 NONE = "\N{EN DASH}"
 
 
 def figure(scores: Metrics, name: str) -> str:
     return NONE if scores[name] is None else SCORES[name][1].format(scores[name])
+
+
+def scored_on(metrics: Metrics) -> str:
+    """Which question the trips were asked."""
+    counts = {QUESTIONS[name]: count for name, count in metrics["scored_on"].items() if count}
+    parts = [f"{words} ({count:,})" if len(counts) > 1 else words for words, count in counts.items()]
+    text = f"Scored on {' and '.join(parts) or 'nothing'}."
+    if count := metrics["stand_in_plans"]:
+        text += f" No plan was logged for {count:,}, so dseta's own route stood in."
+    if count := metrics["unanswered"]:
+        text += f" Left out, with no way between their ends: {count:,}."
+    return text
 
 
 def gap(other: Metrics) -> str:

@@ -7,16 +7,17 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from dseta.model_core.arrays import Flags, nest
+from dseta.model_core.arrays import Flags, Ints, flatten, nest, take_rows
 from dseta.model_core.events.records import SLOT_S
 from dseta.simulator.gps import trace_trips
-from dseta.simulator.routes import draw_ends, find_routes
+from dseta.simulator.routes import draw_detours, draw_ends, draw_lines, find_routes, plan_routes, through
 from dseta.simulator.scenario import Scenario
-from dseta.simulator.streets import Streets, lay_streets
+from dseta.simulator.streets import Streets, lay_streets, to_degrees
 from dseta.simulator.timeline import draw_timeline
 from dseta.simulator.traffic import draw_traffic, drive, measure
 
 TRIPS_PER_DRIVER = 12  # a day
+OF_ROUTES = "links", "planned_links", "link_times_s", "start_offset_m", "end_offset_m"
 VEHICLES = pl.DataFrame(
     {
         "vehicle_type": ["car", "van", "motorcycle"],
@@ -39,6 +40,15 @@ class City:
     def gps(self, every_s: float = 15, noise_m: float = 8, seed: int = 0) -> pl.DataFrame:
         """Fixes along every trip, from its departure to its arrival."""
         return trace_trips(self._streets, self.trips, every_s, noise_m, np.random.default_rng(seed))
+
+    def between_points(self) -> City:
+        """As logged by a fleet that knows only where each trip began and ended."""
+        (ids, offsets), streets, ends = flatten(self.trips["links"]), self._streets, {}
+        for side, (end, offset) in enumerate([("origin", "start_offset_m"), ("destination", "end_offset_m")]):
+            links = ids[offsets[side : len(offsets) - 1 + side] - side] - 1
+            places = streets.along(links, self.trips[offset].to_numpy() / streets.length_m[links])
+            ends[end] = to_degrees(places).select(pl.concat_list("lon", "lat")).to_series()
+        return replace(self, trips=self.trips.drop(OF_ROUTES, strict=False).with_columns(**ends))
 
     def write(self, folder: Path | str, gps: bool = False) -> None:
         """Write links.csv, trips.parquet, traffic.parquet and, if asked, gps.parquet."""
@@ -90,12 +100,23 @@ class _World:
         self.in_feed[np.argsort(-prominence)[: round(scenario.feed_coverage * len(self.streets))]] = True
         # Each link's readings are off by a steady factor, as well as by noise.
         self.apparent_m = self.streets.length_m * self.feed_rng.lognormal(0, 0.05, len(self.streets))
+        self.lines = draw_lines(self.streets, scenario.lines, drivers) if scenario.lines else None
 
     def slots(self, day: int) -> range:
         return range(*(int(self.scenario.time_of(d) - self.traffic.start) // SLOT_S for d in (day, day + 1)))
 
     def open_links(self, day: int) -> Flags:
         return ~self.streets.new_road | (day >= (self.scenario.new_road_day or 0))
+
+    def routes(self, day: int, inbound: Flags) -> tuple[Ints, Ints]:
+        if self.lines:
+            at, offsets = take_rows(self.lines[1], self.trip_rng.integers(0, self.scenario.lines, len(inbound)))
+            return self.lines[0][at], offsets
+        ends = draw_ends(self.streets.side, self.scenario.route_links, inbound, self.trip_rng)
+        if not self.scenario.plans:
+            return find_routes(self.streets, self.open_links(day), *ends, self.trip_rng)
+        places = np.column_stack([ends[0], draw_detours(self.streets.side, *ends, self.trip_rng), ends[1]])
+        return through(self.streets, self.open_links(day), places, self.trip_rng)
 
     def trips(self, day: int) -> tuple[pl.DataFrame, pl.DataFrame]:
         rng, count, streets = self.trip_rng, self.scenario.trips_per_day, self.streets
@@ -106,8 +127,7 @@ class _World:
         drivers = self.drivers[rng.integers(0, len(self.drivers), count)]
 
         inbound = rng.random(count) < moments["inbound_share"].to_numpy()
-        ends = draw_ends(streets.side, self.scenario.route_links, inbound, rng)
-        links, offsets = find_routes(streets, self.open_links(day), *ends, rng)
+        links, offsets = self.routes(day, inbound)
         end_shares = rng.uniform(0.1, 1, (count, 2))
         pace, queueing = (drivers[name].to_numpy(writable=True) for name in ("pace", "queueing"))
         expected_s, link_times_s = drive(self.traffic, links, offsets, depart, end_shares, pace, queueing, rng)
@@ -121,6 +141,9 @@ class _World:
             end_offset_m=(streets.length_m[links[offsets[1:] - 1]] * end_shares[:, 1]).round(1),
             link_times_s=nest("link_times_s", link_times_s, offsets),
         ).hstack([*drivers["driver_id", "vehicle_type"], *moments["weather", "rain_mm", "visibility_km"]])
+        if self.scenario.plans:
+            plans, offsets = plan_routes(streets, self.open_links(day), links, offsets)
+            trips = trips.with_columns(nest("planned_links", plans + 1, offsets))
         starts, stops = self.traffic.incidents[:, :2].T
         incident = ((starts <= depart[:, None]) & (depart[:, None] < stops)).any(axis=1)
         return trips, trips.select("trip_id", expected_s=expected_s, incident=incident, holiday=moments["holiday"])

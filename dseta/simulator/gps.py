@@ -30,8 +30,7 @@ def trace_trips(
     position = np.interp(clock[first][trip] + elapsed_s, clock, np.arange(len(clock)))
     at = np.clip(position.astype(np.int64), first[trip], last[trip])
     share = enters[at] + (leaves[at] - enters[at]) * np.clip(position - at, 0, 1)
-    tail, head = streets.places[streets.tail[links[at]]], streets.places[streets.head[links[at]]]
     error = rng.normal(0, noise_m, (2, len(trip)))
-    degrees = to_degrees(tail + (head - tail) * share + error[0] + 1j * error[1])
+    degrees = to_degrees(streets.along(links[at], share) + error[0] + 1j * error[1])
     fixes = trips.select("trip_id", "depart", "driver_id", "vehicle_type")[trip]
     return fixes.select("trip_id", (pl.col("depart") + elapsed_s).alias("time"), *degrees, "driver_id", "vehicle_type")

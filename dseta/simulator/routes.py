@@ -8,6 +8,9 @@ from dseta.simulator.streets import BEARINGS, EAST, NORTH, NORTH_EAST, SOUTH, SO
 
 MIN_BLOCKS = 3
 TURN_COST_S = 10.0
+TASTE = 0.2  # a street looks up to this much quicker or slower to each driver
+LEAVING = 0.4  # the share of drivers who go by way of some other place than the plan
+LEGS = 4  # of a bus line
 
 
 def draw_ends(side: int, route_links: int, inbound: Flags, rng: np.random.Generator) -> tuple[Ints, Ints]:
@@ -29,19 +32,46 @@ def draw_ends(side: int, route_links: int, inbound: Flags, rng: np.random.Genera
 
 
 def find_routes(
-    streets: Streets, usable: Flags, origins: Ints, destinations: Ints, rng: np.random.Generator
+    streets: Streets, usable: Flags, origins: Ints, destinations: Ints, rng: np.random.Generator, taste: float = TASTE
 ) -> tuple[Ints, Ints]:
     """Links and offsets: the way that looks quickest to each trip, among those that never head away from the goal."""
     link_at = np.zeros((len(BEARINGS), streets.side**2), np.int32)
     link_at[streets.heading, streets.tail] = np.arange(len(streets))
     cost_at = np.full(link_at.shape, np.inf, np.float32)
     cost_at[streets.heading[usable], streets.tail[usable]] = streets.limit_s[usable]
-    return _search(streets.side, link_at, cost_at, origins, destinations, rng)
+    return _search(streets.side, link_at, cost_at, origins, destinations, rng, taste)
+
+
+def plan_routes(streets: Streets, usable: Flags, links: Ints, offsets: Ints) -> tuple[Ints, Ints]:
+    """What a router, which has no taste, would have planned between each route's first and last link."""
+    first, last = links[offsets[:-1]], links[offsets[1:] - 1]
+    inner, starts = find_routes(streets, usable, streets.head[first], streets.tail[last], np.random.default_rng(0), 0.0)
+    at = np.column_stack([starts[:-1], starts[1:]]).ravel()
+    return np.insert(inner, at, np.column_stack([first, last]).ravel()), starts + 2 * np.arange(len(starts))
+
+
+def draw_lines(streets: Streets, count: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    """Bus lines, each by way of a few places at random."""
+    places = np.array([rng.choice(streets.side**2, LEGS + 1, replace=False) for _ in range(count)])
+    return through(streets, ~streets.new_road, places, rng)
+
+
+def draw_detours(side: int, origins: Ints, destinations: Ints, rng: np.random.Generator) -> Ints:
+    """A node that each trip passes: near the middle for a driver who leaves the plan, and the origin for the others."""
+    middle = (np.array(np.divmod(origins, side)) + np.divmod(destinations, side)) // 2
+    row, column = np.clip(middle + rng.integers(-2, 3, middle.shape), 0, side - 1)
+    return np.where(rng.random(len(origins)) < LEAVING, row * side + column, origins)
+
+
+def through(streets: Streets, usable: Flags, places: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    """A route for each row of nodes."""
+    links, offsets = find_routes(streets, usable, places[:, :-1].ravel(), places[:, 1:].ravel(), rng)
+    return links, offsets[:: places.shape[1] - 1].copy()
 
 
 @kernel
 def _search(
-    side: int, link_at: Ints, cost_at: Floats, origins: Ints, destinations: Ints, rng: np.random.Generator
+    side: int, link_at: Ints, cost_at: Floats, origins: Ints, destinations: Ints, rng: np.random.Generator, taste: float
 ) -> tuple[Ints, Ints]:
     """Dynamic programming over the box between the two ends, which is far cheaper than Dijkstra's search."""
     rows, columns = destinations // side - origins // side, destinations % side - origins % side
@@ -56,9 +86,9 @@ def _search(
         diagonal = NORTH_EAST if along == NORTH else SOUTH_WEST
         has_diagonal = (along == NORTH) == (across == EAST)
         for column in range(width):
-            column_taste[column] = 0.8 + 0.4 * rng.random()
+            column_taste[column] = 1 - taste + 2 * taste * rng.random()
         for row in range(height):
-            row_taste = 0.8 + 0.4 * rng.random()
+            row_taste = 1 - taste + 2 * taste * rng.random()
             for column in range(width):
                 cell, node = row * width + column, origins[trip] + row * along_step + column * across_step
                 least, way = (np.inf if cell else 0.0), -1

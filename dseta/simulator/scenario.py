@@ -33,9 +33,11 @@ class Scenario:
     season_per_week: float = 0.015  # how much slower the whole city gets in a week
     new_road_day: int | None = None  # when a diagonal expressway opens; it is on the map from the start
     incidents: tuple[Incident, ...] = ()
+    plans: bool = False  # trips carry `planned_links`: a router's way, which drivers leave at times
+    lines: int = 0  # of buses, which are fixed and winding; with any, every trip drives one
 
     def __post_init__(self) -> None:
-        for name, least in (("links", 100), ("days", 1), ("trips_per_day", 1), ("route_links", 4)):
+        for name, least in (("links", 100), ("days", 1), ("trips_per_day", 1), ("route_links", 4), ("lines", 0)):
             if getattr(self, name) < least:
                 raise InputError(f"scenario: {name} must be at least {least}, not {getattr(self, name)}")
         for name in ("feed_coverage", "rain_share"):
@@ -75,6 +77,7 @@ DEMO = Scenario(
     route_links=18,
     feed_coverage=0.15,
     new_road_day=9,
+    plans=True,
     incidents=(Incident(day=10, hour=6, hours=90, slowdown=2.2, reach_m=1500), Incident(day=11, hour=15, hours=4)),
 )
 BENCH = Scenario(

@@ -47,6 +47,11 @@ class Streets:
         """Each link's time at the speed limit."""
         return np.asarray(self.length_m * 3.6 / LIMITS_KMH[self.road_class])
 
+    def along(self, links: Ints, share: Floats) -> Array:
+        """The place that lies this share of the way along each link."""
+        tail, head = self.places[self.tail[links]], self.places[self.head[links]]
+        return np.asarray(tail + (head - tail) * share)
+
     def table(self) -> pl.DataFrame:
         """The network in the public layout. Link `i` has the id `i + 1`."""
         points = to_degrees(self.places).select(pl.format("{} {}", "lon", "lat")).to_series()

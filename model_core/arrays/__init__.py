@@ -12,6 +12,7 @@ Array = NDArray[Any]
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
+Index = int | np.unsignedinteger[Any]  # in a kernel, an unsigned one is not checked for being negative
 
 
 def offsets_of(counts: Ints) -> Ints:

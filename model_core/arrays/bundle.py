@@ -13,10 +13,10 @@ from dseta.model_core.errors import FormatError
 
 FORMAT = 2  # 1 named no inputs
 
-Groups = Mapping[str, Mapping[str, Array]]
+Groups = Mapping[str, dict[str, Array]]
 
 
-def pack(header: Mapping[str, Any], groups: Groups) -> bytes:
+def pack(header: Mapping[str, Any], groups: Mapping[str, Mapping[str, Array]]) -> bytes:
     arrays = {
         f"{group}/{name}": np.ascontiguousarray(array) for group in groups for name, array in groups[group].items()
     }

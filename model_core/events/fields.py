@@ -24,7 +24,20 @@ class Transform(msgspec.Struct, frozen=True):
 
 class Field(msgspec.Struct, frozen=True):
     name: str  # of its column
-    kind: Literal["id", "label", "time", "number", "numbers", "links", "osm_nodes", "geojson", "polyline"]
+    kind: Literal[
+        "id",
+        "label",
+        "flag",
+        "time",
+        "number",
+        "numbers",
+        "point",
+        "degrees",
+        "links",
+        "osm_nodes",
+        "geojson",
+        "polyline",
+    ]
     low: float = -MAX_NUMBER
     high: float = MAX_NUMBER
     required: bool = False
@@ -49,8 +62,16 @@ CONTEXT = (
     Field("start_offset_m", "number", 0, MAX_LENGTH_M),
     Field("end_offset_m", "number", 0, MAX_LENGTH_M),
 )
-_ROUTE = tuple(Field(form, form) for form in ROUTE_FORMS)
-QUERY = (*_ROUTE, Field("depart", "time"), *CONTEXT)
+ENDS: Final = ("origin", "destination")
+# The columns of `Routes.points`. A table may give a point as two of these.
+POINTS = [*(f"{end}_{axis}" for end in ENDS for axis in ("lon", "lat")), "heading"]
+_ROUTE = (
+    *(Field(form, form) for form in ROUTE_FORMS),
+    *(Field(end, "point", -180, 180) for end in ENDS),
+    *(Field(name, "degrees", -180, 180) for name in POINTS[:-1]),
+    Field("heading", "degrees", 0, 360),
+)
+QUERY = (*_ROUTE, Field("depart", "time"), Field("as_driven", "flag"), *CONTEXT)
 TRIP = (
     Field("trip_id", "id", required=True),
     Field("depart", "time", required=True),
@@ -75,7 +96,7 @@ _OF_LINKS = (
     Field("speed_limit_kmh", "number", 1, MAX_SPEED_KMH),
     Field("lanes", "number", 0, 50),
 )
-FIELDS = {field.name: field for field in (*TRIP, *READING, *_OF_LINKS)}
+FIELDS = {field.name: field for field in (*TRIP, *QUERY, *READING, *_OF_LINKS)}
 
 
 def context(kind: Literal["label", "number"], features: Features = ()) -> list[Field]:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 import pydantic
 
-from dseta.model_core.events.fields import READING, TRIP, Features, features_among
+from dseta.model_core.events.fields import ENDS, READING, TRIP, Features, features_among
 from dseta.model_core.settings import Section
 
 Kind = Literal["trips", "traffic"]
@@ -30,8 +30,8 @@ class FeatureSettings(Section):
 class LayoutSettings(Section):
     """A path names a column or a key, and with dots a key within it: `depart = "pickup.ts"`."""
 
-    # the path of each field of a trip; one for `arrive` takes the place of `duration_s`
-    trips: dict[str, str] = pydantic.Field(default_factory=dict)
+    # the path of each field of a trip, or of a point's lon and lat; one for `arrive` takes the place of `duration_s`
+    trips: dict[str, str | tuple[str, str]] = pydantic.Field(default_factory=dict)
     traffic: dict[str, str] = pydantic.Field(default_factory=dict)  # the path of each field of a reading
     duration_unit: Literal["ms", "s", "min"] = "s"  # of `duration_s`, `link_times_s` and `baseline_eta_s`
     speed_unit: Literal["km/h", "mph", "m/s"] = "km/h"  # of `speed_kmh`
@@ -45,6 +45,8 @@ class LayoutSettings(Section):
         for paths, known in ((self.trips, keys), (self.traffic, [field.key for field in READING])):
             if unknown := paths.keys() - known:
                 raise ValueError(f"there is no field {min(unknown)}; there are {', '.join(known)}")
+        if pairs := [key for key, path in self.trips.items() if not isinstance(path, str) and key not in ENDS]:
+            raise ValueError(f"{pairs[0]} has one path; only {' and '.join(ENDS)} may have two")
         return self
 
     @property
@@ -55,7 +57,10 @@ class LayoutSettings(Section):
     def paths(self, kind: Kind) -> dict[str, str]:
         """Of every field, by its column."""
         fields, given = ((*TRIP, *self.own), self.trips) if kind == "trips" else (READING, self.traffic)
-        return {field.name: given.get(field.key, field.key) for field in fields}
+        paths: dict[str, str] = {}
+        for key, path in given.items():
+            paths |= {key: path} if isinstance(path, str) else {f"{key}_lon": path[0], f"{key}_lat": path[1]}
+        return {field.name: paths.get(field.key, field.key) for field in fields}
 
     def required(self, kind: Kind) -> list[str]:
         names = [field.name for field in (TRIP if kind == "trips" else READING) if field.required]

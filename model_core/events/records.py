@@ -5,22 +5,28 @@ import zlib
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from enum import IntEnum
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
 from dseta.model_core.arrays import Array, Floats, Ints, by_name, flatten, offsets_of, text_buffers
 from dseta.model_core.arrays.kernels import kernel, take_runs
-from dseta.model_core.events.fields import QUERY, TRIP, Features, context, features_among
+from dseta.model_core.events.fields import END, POINTS, QUERY, START, TRIP, Features, context, features_among
 
 SLOT_S = 300
 
 _DTYPES = {"id": pl.String(), "label": pl.String(), "number": pl.Float32(), "numbers": pl.List(pl.Float32())}
-_DTYPES |= {"links": pl.List(pl.Int32())}
+_DTYPES |= {"links": pl.List(pl.Int32()), "degrees": pl.Float64()}
 QUERIES = pl.Schema({"depart": pl.Float64()} | {f.name: _DTYPES[f.kind] for f in QUERY if f.kind in _DTYPES})
 # `time` is when a record became known: its `received_at`, but no sooner than a trip's arrival or a slot's end.
 TRIPS = pl.Schema({"time": pl.Float64(), **QUERIES} | {f.name: _DTYPES[f.kind] for f in TRIP if f.kind in _DTYPES})
+# A trip as one question about it: `links` is the route that was, or would have been, asked about.
+EXAMPLES = pl.Schema(
+    {name: dtype for name, dtype in TRIPS.items() if name not in (*POINTS, "link_times_s", "planned_links")}
+    | {"question": pl.Int8(), "asked": pl.Boolean()}  # each trip's error is reported for one of its examples
+)
 READINGS = pl.Schema(
     {
         "time": pl.Float64(),
@@ -30,6 +36,14 @@ READINGS = pl.Schema(
         "flow": pl.Float32(),
     }
 )
+
+
+class Question(IntEnum):
+    """What is known of a trip's route when its time is asked for."""
+
+    PLANNED = 0  # a plan, which the driver may leave
+    POINTS = 1  # only its two ends
+    DRIVEN = 2  # the very route
 
 
 @dataclass(frozen=True)
@@ -68,6 +82,12 @@ def stacked(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(parts, how="vertical" if alike else "diagonal", rechunk=True)
 
 
+def by_estimator(examples: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Those of the two questions that are asked before a trip, and those of the route driven."""
+    driven = examples["question"] == Question.DRIVEN
+    return examples.filter(~driven), examples.filter(driven)
+
+
 def label_key(name: str, value: str | None) -> int:
     """A number for one driver, vehicle type or kind of weather, the same in every process; 0 for none."""
     return 0 if value is None else zlib.crc32(f"{name}={value}".encode())
@@ -96,32 +116,47 @@ def _continued_crc32(start: int, data: Array, offsets: Ints, steps: Ints) -> Int
     return sums
 
 
+class Ways(NamedTuple):
+    """The links of some routes. Where there is no way, there are none."""
+
+    links: Ints
+    offsets: Ints
+    ends_m: Floats  # [routes, 2] how far into the first and the last link each starts and ends
+
+
 @dataclass(frozen=True)
 class Routes:
-    """A ragged batch of queries: route `i` drives `links[offsets[i]:offsets[i + 1]]`, which is never empty."""
+    """A ragged batch of queries: route `i` drives `links[offsets[i]:offsets[i + 1]]`. A model takes no empty one."""
 
     links: Ints  # int32
     offsets: Ints  # int64
     depart: Floats  # float64
     labels: Ints  # [routes, labels] int64, from `label_key`
     numbers: Floats  # [routes, numbers] float32, NaN for none
+    question: Ints  # int8
     features: Features = ()  # whose columns follow those of `LABELS` and `NUMBERS`
+    points: Floats | None = None  # [routes, POINTS], NaN for none; while some route has yet to be found
 
     @classmethod
     def of(cls, frame: pl.DataFrame) -> Self:
-        """The routes of a frame with the columns of `QUERIES`."""
+        """The routes of a frame with the columns of `QUERIES` or of `EXAMPLES`."""
         features = features_among(frame.columns)
         labels = np.stack([label_keys(f.name, frame[f.name]) for f in context("label", features)], axis=1)
         numbers = np.stack([frame[f.name].to_numpy() for f in context("number", features)], axis=1)
-        return cls(*flatten(frame["links"]), frame["depart"].to_numpy(writable=True), labels, numbers, features)
+        question = frame["question"].to_numpy(writable=True) if "question" in frame else np.zeros(len(frame), np.int8)
+        depart, pointed = frame["depart"].to_numpy(writable=True), POINTS[0] in frame
+        points = np.stack([frame[name].to_numpy() for name in POINTS], axis=1) if pointed else None
+        return cls(*flatten(frame["links"]), depart, labels, numbers, question, features, points)
 
     @classmethod
     def joined(cls, parts: Sequence[Routes]) -> Self:
-        links, depart, labels, numbers = (
-            np.concatenate([getattr(part, name) for part in parts]) for name in ("links", "depart", "labels", "numbers")
-        )
-        offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
-        return cls(links, offsets, depart, labels, numbers, parts[0].features)
+        names = "links", "depart", "labels", "numbers", "question"
+        links, depart, labels, numbers, question = (np.concatenate([getattr(p, name) for p in parts]) for name in names)
+        offsets, points = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])), None
+        if any(part.points is not None for part in parts):
+            blank = np.full((len(depart), len(POINTS)), np.nan)
+            points = np.concatenate([blank[: len(part)] if part.points is None else part.points for part in parts])
+        return cls(links, offsets, depart, labels, numbers, question, parts[0].features, points)
 
     def having(self, features: Features) -> Routes:
         """With the columns of these features, which are blank where it lacks one."""
@@ -156,17 +191,22 @@ class Routes:
         return self._rows(rows, take_runs(self.links, self.offsets, rows, 1), offsets)
 
     def _rows(self, rows: slice | Ints, links: Ints, offsets: Ints) -> Routes:
-        return Routes(links, offsets, self.depart[rows], self.labels[rows], self.numbers[rows], self.features)
+        points = None if self.points is None else self.points[rows]
+        return Routes(
+            links,
+            offsets,
+            self.depart[rows],
+            self.labels[rows],
+            self.numbers[rows],
+            self.question[rows],
+            self.features,
+            points,
+        )
 
-
-def as_planned(trips: pl.DataFrame) -> pl.DataFrame:
-    """The trips as they were asked about: on the planned route, where one is known."""
-    if trips["planned_links"].null_count() == len(trips):
-        return trips
-    driven, planned = pl.col("links"), pl.coalesce("planned_links", "links")
-    return trips.with_columns(
-        links=planned,
-        # An offset means nothing on another link.
-        start_offset_m=pl.when(planned.list.first() == driven.list.first()).then("start_offset_m"),
-        end_offset_m=pl.when(planned.list.last() == driven.list.last()).then("end_offset_m"),
-    )
+    def with_ways(self, rows: Ints, ways: Ways) -> Routes:
+        """With other links, and other offsets into their first and last, in `rows`."""
+        which, numbers = np.arange(len(self)), self.numbers.copy()
+        which[rows], numbers[rows[:, None], [START, END]] = len(self) + np.arange(len(rows)), ways.ends_m
+        offsets = np.concatenate([self.offsets[:-1], len(self.links) + ways.offsets])
+        links = take_runs(np.concatenate([self.links, ways.links]), offsets, which, 1)
+        return replace(self, links=links, offsets=offsets_of(np.diff(offsets)[which]), numbers=numbers)

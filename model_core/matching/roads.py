@@ -12,7 +12,7 @@ from dseta.model_core.arrays import Array, Floats, Ints, offsets_of
 from dseta.model_core.arrays.kernels import kernel
 from dseta.model_core.errors import InputError
 from dseta.model_core.roads.line_graph import Turn, line_graph
-from dseta.model_core.roads.network import CLASS_SPEEDS_KMH, Network
+from dseta.model_core.roads.network import CLASS_SPEEDS_KMH, Network, per_network
 
 RADIUS_M = 60.0  # a fix further than this from every link is off the map; also the side of a grid cell
 ROW = 40_503  # cells are hashed, so that empty country takes no memory; a collision costs only time
@@ -45,6 +45,7 @@ class Roads(NamedTuple):
     cells: Ints  # each cell's offset into `segments`
 
 
+@per_network
 def roads_of(network: Network) -> Roads:
     """Time and memory are linear in the size of the network."""
     points, offsets = network.shapes
@@ -99,10 +100,10 @@ def _segments(points: Floats, offsets: Ints, drawn: Array) -> Array:
 
 
 @kernel
-def find_nearby(roads: Roads, x: float, y: float, found: Array, marks: Array) -> int:
+def find_nearby(roads: Roads, x: float, y: float, radius_m: float, found: Array, marks: Array) -> int:
     """Fill `found` with the nearest point of each link within the radius, and note in `marks` where each link is."""
     segments, cells = roads.segments, roads.cells
-    count, mask, reach = 0, len(cells) - 2, 1.5 * RADIUS_M
+    count, mask, reach = 0, len(cells) - 2, radius_m + RADIUS_M / 2
     for row in range(math.floor((y - reach) / RADIUS_M), math.floor((y + reach) / RADIUS_M) + 1):
         for column in range(math.floor((x - reach) / RADIUS_M), math.floor((x + reach) / RADIUS_M) + 1):
             cell = (row * ROW + column) & mask
@@ -112,7 +113,7 @@ def find_nearby(roads: Roads, x: float, y: float, found: Array, marks: Array) ->
                 along = min(max(dx * segment.east + dy * segment.north, 0.0), segment.length)
                 dx, dy = dx - along * segment.east, dy - along * segment.north
                 squared = dx * dx + dy * dy
-                if squared > RADIUS_M**2:
+                if squared > radius_m**2:
                     continue
                 slot = marks[segment.link].slot
                 if slot < 0:

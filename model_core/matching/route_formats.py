@@ -128,12 +128,15 @@ class _NodeIndex:
             raise QueryError("osm_nodes", NOT_NODES) from None
         if nodes.ndim != 1 or len(nodes) < 2:
             raise QueryError("osm_nodes", NOT_NODES)
-        found, pairs = _find_pairs(nodes, self._nodes, self._starts, self._sorted)
+        found, pairs, before, after = _find_pairs(nodes, self._nodes, self._starts, self._sorted)
         if not len(found) or 2 * len(found) < pairs:
             raise QueryError("osm_nodes", "is mostly steps that no link of the network takes")
         links = self._link[found]
         entered = np.concatenate([[True], (links[1:] != links[:-1]) | (found[1:] <= found[:-1])])
-        return links[entered], self._offset_m(links[0], found[0]), self._offset_m(links[-1], found[-1] + 1)
+        start_m, end_m = self._offset_m(links[0], found[0]), self._offset_m(links[-1], found[-1] + 1)
+        # Steps at either end that the network lacks become typical links; the router crosses those in between.
+        unknown = np.minimum(np.rint(np.array([before, after]) * entered.mean()), entered.sum() // 2).astype(int)
+        return np.pad(links[entered], unknown), np.nan if unknown[0] else start_m, np.nan if unknown[1] else end_m
 
     def _offset_m(self, link: int, position: int) -> float:
         points, offsets = self._network.shapes
@@ -146,10 +149,10 @@ class _NodeIndex:
 
 
 @kernel
-def _find_pairs(wanted: Ints, nodes: Ints, starts: Ints, sorted_nodes: Ints) -> tuple[Ints, int]:
-    """The position in `nodes` of each step that a link takes, and the number of steps."""
+def _find_pairs(wanted: Ints, nodes: Ints, starts: Ints, sorted_nodes: Ints) -> tuple[Ints, int, int, int]:
+    """The position in `nodes` of each step that a link takes; the number of steps; and those before and after them."""
     found = np.empty(len(wanted), np.int64)
-    count = pairs = 0
+    count = pairs = before = last = 0
     for i in range(len(wanted) - 1):
         if wanted[i] == wanted[i + 1]:  # where two legs meet
             continue
@@ -158,10 +161,10 @@ def _find_pairs(wanted: Ints, nodes: Ints, starts: Ints, sorted_nodes: Ints) -> 
         while at < len(starts) and sorted_nodes[at] == wanted[i]:
             if nodes[starts[at] + 1] == wanted[i + 1]:
                 found[count] = starts[at]
-                count += 1
+                before, count, last = before if count else pairs - 1, count + 1, pairs
                 break
             at += 1
-    return found[:count], pairs
+    return found[:count], pairs, before, pairs - last
 
 
 _matcher = lru_cache(maxsize=2)(Matcher)

@@ -11,7 +11,7 @@ import numpy as np
 from dseta.model_core.arrays import Floats
 from dseta.model_core.arrays.kernels import kernel
 from dseta.model_core.matching.cleaning import distance, is_spike, leave_parking
-from dseta.model_core.matching.roads import Roads, find_nearby
+from dseta.model_core.matching.roads import RADIUS_M, Roads, find_nearby
 from dseta.model_core.matching.search import Workspace, advance
 
 SPACING = 1.5  # a fix within this many times the noise of the last one says nothing new about the route
@@ -68,7 +68,7 @@ def follow(roads: Roads, work: Workspace, fixes: Floats, start: int, stop: int, 
                 continue
         if is_spike(fixes, fix, start, stop):
             continue
-        count = find_nearby(roads, x, y, candidates, marks)
+        count = find_nearby(roads, x, y, RADIUS_M, candidates, marks)
         if not count:
             missed, cause = missed + 1, Break.OFF_MAP
             continue

@@ -67,7 +67,7 @@ class Model(nn.Module, ABC):
             return np.concatenate([self(*batch).numpy() for batch in batches])
 
     def eta_s(self, inputs: Inputs, calendar: Calendar) -> Floats:
-        return Calibration().seconds(self.answer(inputs, calendar))[:, 0]
+        return Calibration().seconds(self.answer(inputs, calendar), inputs.routes.question)[:, 0]
 
     def admit(self, labels: Ints) -> Self:
         """Make room for these labels' keys."""

@@ -14,7 +14,7 @@ from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.arrays.kernels import fetch_ahead, kernel
 from dseta.model_core.events.calendar import Calendar
 from dseta.model_core.events.fields import Features, context
-from dseta.model_core.events.records import Routes
+from dseta.model_core.events.records import Question, Routes
 from dseta.model_core.roads.line_graph import Turn
 from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.places import CELLS, Attributes, places
@@ -26,7 +26,7 @@ END_CELLS = 4 * CELLS
 Described = namedtuple(
     "Described",
     "length density directness reach bending junctions revisits gaps first_unused last_unused u_turning early_u_turn "
-    "late_u_turn links",
+    "late_u_turn links from_points doubling_back turning crow_length",
 )
 
 LINK_FEATURES = [*Link.names(), *Attributes._fields, *TIME_OF_DAY]
@@ -88,7 +88,7 @@ class RouteBatch:
     def of(cls, network: Network, routes: Routes, shape: Shape, inputs: Floats, week_slots: Ints) -> Self:
         where = places(network)
         ends, cells = _ends(routes.links, routes.offsets, where.block, where.area)
-        given = routes.offsets, ends, routes.numbers, shape.measures, inputs, week_slots
+        given = routes.offsets, routes.question, ends, routes.numbers, shape.measures, inputs, week_slots
         features = _route_features(*given, where.attributes, CLOCK, _transforms(routes.features))
         overhead_s, habit = inputs[:, Route.OVERHEAD_S, None], inputs[:, Route.DRIVER_HABIT, None]
         arrays = routes.offsets, shape.share, shape.moves, shape.stretches, cells, overhead_s, habit, features
@@ -135,6 +135,7 @@ def _ends(links: Ints, offsets: Ints, block: Ints, area: Ints) -> tuple[Ints, In
 @kernel
 def _route_features(
     offsets: Ints,
+    question: Ints,
     ends: Ints,
     numbers: Floats,
     measures: Floats,
@@ -157,7 +158,7 @@ def _route_features(
             fetch_ahead(attributes, ends, end)
             for column in range(_ATTRIBUTES):
                 row[at], at = attributes[ends[end], column], at + 1
-        for value in _described(measure, offsets[route + 1] - offsets[route]):
+        for value in _described(measure, offsets[route + 1] - offsets[route], question[route]):
             row[at], at = value, at + 1
         for each in range(len(transforms)):
             column, log, cap, centre, scale = transforms[each]
@@ -168,7 +169,7 @@ def _route_features(
 
 
 @kernel
-def _described(measure: Floats, links: int) -> Described:
+def _described(measure: Floats, links: int, question: int) -> Described:
     km = measure[Measure.LENGTH_M] / 1000 + 0.1
     return Described(
         length=1.5 * _log(km / 2.5),
@@ -185,6 +186,10 @@ def _described(measure: Floats, links: int) -> Described:
         early_u_turn=min(measure[Measure.EARLY_U_TURNS], 1.0),
         late_u_turn=min(measure[Measure.LATE_U_TURNS], 1.0),
         links=_log(1 + links) - 4.0,
+        from_points=np.float64(question == Question.POINTS),
+        doubling_back=5 * (1 - measure[Measure.CROW_M] / (measure[Measure.REACH_M] + 1)),
+        turning=_log(0.3 + (measure[Turn.LEFT] + measure[Turn.RIGHT]) / km),
+        crow_length=_log(measure[Measure.CROW_M] / 2000 + 0.01),
     )
 
 

@@ -45,7 +45,8 @@ class Wide(nn.Module):
 
     def __init__(self, features: Features) -> None:
         super().__init__()
-        self.labels, self.cells = Vocabulary(IDS, learning_rate=0.3), Embedding(END_CELLS, IDS, learning_rate=0.05)
+        # Only models of format 1 have learned `cells`. The profile times the ends, and these overfit what it leaves.
+        self.labels, self.cells = Vocabulary(IDS, learning_rate=0.3), Embedding(END_CELLS, IDS, learning_rate=0)
         # How long a link takes depends on where one is heading, through turns, lanes and the timing of lights.
         self.stretches = Embedding(STRETCHES, 1, learning_rate=0.7)
         labels = [field.name for field in context("label", features)]

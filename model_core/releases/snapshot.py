@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,24 +15,28 @@ import torch
 from torch import Tensor
 
 from dseta.model_core.accuracy.calibration import Calibration
-from dseta.model_core.arrays import Floats
+from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.arrays.bundle import Groups, as_array, pack, unpack
+from dseta.model_core.arrays.kernels import kernel
 from dseta.model_core.errors import FormatError
 from dseta.model_core.events.calendar import Calendar
 from dseta.model_core.events.messages import Update
-from dseta.model_core.events.records import SLOT_S, Routes
+from dseta.model_core.events.records import SLOT_S, Question, Routes
 from dseta.model_core.models.batch import LinkBatch, RouteBatch
 from dseta.model_core.models.layers import large_zeros
-from dseta.model_core.releases.release import Release
+from dseta.model_core.releases.release import Estimator, Release
 from dseta.model_core.releases.throttle import UNTHROTTLED, Throttle
 from dseta.model_core.roads.network import Network
-from dseta.model_core.roads.places import CELLS
-from dseta.model_core.roads.route_shape import shape_of
+from dseta.model_core.roads.route_shape import Measure, shape_of
+from dseta.model_core.routing.holes import bridged
+from dseta.model_core.routing.questions import between_points
 from dseta.model_core.traffic.inputs import Inputs
 from dseta.model_core.traffic.journal import ENTRY
 from dseta.model_core.traffic.live import HINDSIGHT_S, Entries, LiveTraffic
 
 ROUTES_TO_COMBINE = 8192  # about this many at once, however short they are
+ANSWERS = ("eta_s", "p10_s", "p90_s", "distance_m", "matched_share")
+_NO_WAY = 4
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,7 @@ class LinkTable:
     """Every link, encoded for the departures from `start` until the end of its slot."""
 
     start: float
-    rows: Tensor
-
-    def covers(self, depart: Floats) -> Any:
-        return (depart >= self.start) & (depart < (self.start // SLOT_S + 1) * SLOT_S)
+    rows: tuple[Tensor, ...]  # for each estimator
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,34 +75,50 @@ class Snapshot:
         return self.traffic.calendar.zone
 
     def predict(self, routes: Routes) -> Floats:
-        """[routes, 3]: eta, p10 and p90, in seconds."""
-        if self.table is None or not (count := np.count_nonzero(cached := self.table.covers(routes.depart))):
-            return self.answer(self.inputs(routes))
-        if count == len(routes):
-            at_once = min(self.release.model.links_to_combine, ROUTES_TO_COMBINE * len(routes.links) // len(routes))
+        """[routes, ANSWERS]; NaN where two points have no way between them."""
+        if routes.points is not None:
+            routes = replace(between_points(routes, self.traffic, self.release.profiles.driven), points=None)
+        start, stop = (self.table.start, (self.table.start // SLOT_S + 1) * SLOT_S) if self.table else (0.0, 0.0)
+        paths, alike = _paths(routes.offsets, routes.question, routes.depart, float(start), float(stop))
+        if alike and paths[0] != _NO_WAY:
+            driven, cached = divmod(int(paths[0]), 2)
+            most = self.release.estimator(bool(driven)).model.links_to_combine
+            at_once = min(most, ROUTES_TO_COMBINE * len(routes.links) // len(routes))
             if len(routes.links) <= at_once:
-                return self._combine(self.table.rows, routes)
-            return np.concatenate([self._combine(self.table.rows, routes[run]) for run in routes.runs(at_once)])
-        answers = np.empty((len(routes), 3))
-        for rows in np.flatnonzero(cached), np.flatnonzero(~cached):
-            answers[rows] = self.predict(routes.take(rows))
+                return self._time(routes, bool(driven), bool(cached))
+            return np.concatenate([self._time(routes[run], bool(driven), bool(cached)) for run in routes.runs(at_once)])
+        answers = np.full((len(routes), len(ANSWERS)), np.nan)
+        for path in set(paths.tolist()) - {_NO_WAY}:
+            answers[paths == path] = self.predict(routes.take(np.flatnonzero(paths == path)))
         return answers
 
     def inputs(self, routes: Routes) -> Inputs:
-        return self.traffic.inputs(self.release.profile, routes, shape_of(routes, self.network))
+        """Here and in `answer`, the routes are all as driven, or none is."""
+        return self.traffic.inputs(self._estimator(routes).profile, routes, shape_of(routes, self.network))
 
     def answer(self, inputs: Inputs) -> Floats:
-        """The direct path, which encodes only these routes' links."""
-        return self.calibration.seconds(self.release.model.answer(inputs, self.traffic.calendar))
+        """[routes, 3]: eta, p10 and p90, by the direct path, which encodes only these routes' links."""
+        output = self._estimator(inputs.routes).model.answer(inputs, self.traffic.calendar)
+        return self.calibration.seconds(output, inputs.routes.question)
+
+    def _estimator(self, routes: Routes) -> Estimator:
+        return self.release.estimator(Question.DRIVEN in routes.question[:1])
 
     @torch.inference_mode()
-    def _combine(self, table: Tensor, routes: Routes) -> Floats:
-        shape, week_slots = shape_of(routes, self.network), self.traffic.calendar.week_slots(routes.depart)
-        inputs = self.traffic.route_inputs(self.release.profile, routes, shape, week_slots)
-        batch = RouteBatch.of(self.network, routes.having(self.release.model.features), shape, inputs, week_slots)
-        return self.calibration.seconds(
-            self.release.model.combine(table, torch.from_numpy(routes.links), batch).numpy()
-        )
+    def _time(self, routes: Routes, driven: bool, cached: bool) -> Floats:
+        (profile, model), shape = self.release.estimator(driven), shape_of(routes, self.network)
+        given_m = None
+        if np.count_nonzero(shape.measures[:, Measure.GAPS]):
+            routes, given_m = bridged(self.traffic, self.release.profiles.driven, routes, shape)
+            shape = shape_of(routes, self.network)
+        if self.table and cached:
+            week_slots = self.traffic.calendar.week_slots(routes.depart)
+            inputs = self.traffic.route_inputs(profile, routes, shape, week_slots)
+            batch = RouteBatch.of(self.network, routes.having(model.features), shape, inputs, week_slots)
+            output = model.combine(self.table.rows[-1 if driven else 0], torch.from_numpy(routes.links), batch).numpy()
+        else:
+            output = model.answer(self.traffic.inputs(profile, routes, shape), self.traffic.calendar)
+        return _answers(self.calibration.seconds(output, routes.question), shape.measures, given_m)
 
     @torch.inference_mode()
     def warmed(self, now: float, throttle: Throttle = UNTHROTTLED) -> Snapshot:
@@ -110,18 +127,19 @@ class Snapshot:
         if self.table and self.table.start == start:
             return self
         week_slot, count = self.traffic.calendar.week_slots(np.array([float(start)])), len(self.network)
-        areas = self.traffic.area_inputs(np.arange(CELLS, dtype=np.int32), np.full(CELLS, float(start)))
+        shared = self.traffic.shared_inputs(start)
 
-        def encoded(first: int, stop: int) -> Tensor:
+        def encoded(estimator: Estimator, first: int, stop: int) -> Tensor:
             links = np.arange(first, stop, dtype=np.int32)
             times, week_slots = np.full(len(links), float(start)), week_slot.repeat(len(links))
-            inputs = self.traffic.link_inputs(self.release.profile, links, times, week_slots, areas)
-            return self.release.model.encode(LinkBatch.of(self.network, links, inputs, week_slots))
+            inputs = self.traffic.link_inputs(estimator.profile, links, times, week_slots, shared)
+            return estimator.model.encode(LinkBatch.of(self.network, links, inputs, week_slots))
 
-        table = large_zeros(count, encoded(0, 1).shape[1])
+        tables = tuple(large_zeros(count, encoded(each, 0, 1).shape[1]) for each in self.release.estimators)
         for first, stop in throttle.chunks(count):
-            table[first:stop] = encoded(first, stop)
-        return replace(self, table=LinkTable(start, table))
+            for table, estimator in zip(tables, self.release.estimators, strict=True):
+                table[first:stop] = encoded(estimator, first, stop)
+        return replace(self, table=LinkTable(start, tables))
 
     def checkpoint_payload(self) -> bytes:
         """The whole of it. This is also the format of a model file."""
@@ -140,7 +158,7 @@ class Snapshot:
         return pack(self._header(), {"entries": _plain(entries)})
 
     def _header(self) -> dict[str, Any]:
-        return {"clock": self.clock, "traffic_at": self.traffic_at, "calibration": astuple(self.calibration)}
+        return {"clock": self.clock, "traffic_at": self.traffic_at, "calibration": self.calibration.factors}
 
     @staticmethod
     def of(checkpoint: Update) -> Snapshot:
@@ -163,6 +181,27 @@ class Snapshot:
 
     def with_slot(self, payload: bytes) -> Snapshot:
         return _with_live(self.release, self.traffic, *unpack(payload), since=self.clock)
+
+
+@kernel
+def _paths(offsets: Ints, question: Ints, depart: Floats, start: float, stop: float) -> tuple[Ints, bool]:
+    """For each route, 2 if it is as driven, plus 1 if the link table serves it; and whether all are alike."""
+    paths = 2 * (question == Question.DRIVEN.value) + ((depart >= start) & (depart < stop))
+    paths[offsets[1:] == offsets[:-1]] = _NO_WAY
+    return paths, len(paths) > 0 and bool((paths == paths[0]).all())
+
+
+@kernel
+def _answers(seconds: Floats, measures: Floats, given_m: Floats | None) -> Floats:
+    answers = np.empty((len(seconds), len(ANSWERS)))
+    for row, distance_m in enumerate(measures[:, Measure.LENGTH_M]):
+        for column in range(3):  # a vehicle that is there already need not pull out and stop
+            answers[row, column] = seconds[row, column] / (seconds[row, 0] if distance_m < 1 else 1)
+        answers[row, 3] = round(np.float64(distance_m), 1)
+        answers[row, 4] = (
+            1 if given_m is None or distance_m < 1 else round(min(np.float64(given_m[row]) / distance_m, 1.0), 4)
+        )
+    return answers
 
 
 @lru_cache(maxsize=2)
@@ -197,7 +236,7 @@ def _with_live(
     if not all(np.isfinite(each[name]).all() for each in entries.values() for name in ("value", "weight")):
         raise ValueError("the live traffic is not finite")
     traffic = traffic.extended(entries, since - HINDSIGHT_S)
-    return Snapshot(release, traffic, Calibration(*header["calibration"]), header["clock"], header["traffic_at"])
+    return Snapshot(release, traffic, Calibration.of(header["calibration"]), header["clock"], header["traffic_at"])
 
 
 def _plain(entries: Entries) -> Entries:

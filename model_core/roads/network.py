@@ -1,9 +1,11 @@
 """The road network: a row per directed link, at an index that never changes."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, wraps
 from typing import Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
@@ -151,6 +153,10 @@ class Network:
         metres: Floats = degrees * METRES_PER_DEGREE
         return metres
 
+    def unproject(self, metres: Floats) -> Floats:
+        degrees: Floats = metres / METRES_PER_DEGREE / [np.cos(np.radians(self.origin[1])), 1] + np.array(self.origin)
+        return degrees
+
 
 def per_network[Derived](build: Callable[[Network], Derived]) -> Callable[[Network], Derived]:
     """Builds once, and keeps the result on the network: it is freed, and shared between processes, along with it."""
@@ -161,5 +167,19 @@ def per_network[Derived](build: Callable[[Network], Derived]) -> Callable[[Netwo
         if build.__name__ not in kept:
             kept[build.__name__] = build(network)
         return kept[build.__name__]
+
+    return get
+
+
+def per_thread[Derived](build: Callable[[Network], Derived]) -> Callable[[Network], Derived]:
+    """For working memory: each thread builds its own, for each network."""
+    kept = threading.local()
+
+    @wraps(build)
+    def get(network: Network) -> Derived:
+        own: WeakKeyDictionary[Network, Derived] = vars(kept).setdefault("own", WeakKeyDictionary())
+        if network not in own:
+            own[network] = build(network)
+        return own[network]
 
     return get

@@ -24,6 +24,7 @@ class Places:
     area: Ints
     district: Ints
     heading: Ints  # east, north, west or south
+    corridor: Ints  # a district and a heading
     exits: Ints  # ways on from the link's end, up to 4
     attributes: Floats  # [links, Attributes], each of about unit size
 
@@ -50,7 +51,8 @@ def places(network: Network) -> Places:
         entries=entries - 2,
     )
     block, area, district = (cells(middle, size_m) for size_m in (BLOCK_M, AREA_M, DISTRICT_M))
-    return Places(middle, block, area, district, heading, exits, np.stack(attributes, axis=1, dtype=np.float32))
+    table = np.stack(attributes, axis=1, dtype=np.float32)
+    return Places(middle, block, area, district, heading, 4 * district + heading, exits, table)
 
 
 def cells(points: Floats, size_m: float) -> Ints:

@@ -1,6 +1,6 @@
 """What a model is told about the traffic that a route meets: the columns, and the link-time sum that they give."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple, Self
@@ -54,6 +54,8 @@ class Link(_Columns):
     TRIP_SLOWDOWN = _Input(8)
     AREA_TRIP_SLOWDOWN = _Input(10)
     AREA_TRIP_WEIGHT = _Input(1)
+    CORRIDOR_SLOWDOWN_NOW = _Input(12)
+    CORRIDOR_SLOWDOWN = _Input(12)
 
 
 class Route(_Columns):
@@ -66,26 +68,21 @@ class Route(_Columns):
     DRIVER_SLOWDOWN_NOW = _Input(10)
     DRIVER_SLOWDOWN = _Input(12)
     CITY_TRIP_WEIGHT = _Input(1)
+    CITY_TRIP_SLOWDOWN_TODAY = _Input(20)
 
 
 # A stored column names the inputs that it holds.
 OF_LINKS, OF_ROUTES = f"link_inputs({' '.join(Link.names())})", f"route_inputs({' '.join(Route.names())})"
-_FORMAT_1 = {
-    "link_inputs": "usual_pace usage feed_slowdown_now feed_slowdown feed_weight area_feed_slowdown trip_slowdown "
-    "area_trip_slowdown area_trip_weight",
-    "route_inputs": "overhead_s driver_habit city_feed_slowdown_now city_feed_slowdown city_trip_slowdown_now "
-    "city_trip_slowdown driver_slowdown_now driver_slowdown city_trip_weight",
-}
 _LIVE_OF_LINKS, _LIVE_OF_ROUTES = Link.each("live") > 0, Route.each("live") > 0
 
 
 def with_present_inputs(stored: pl.DataFrame) -> pl.DataFrame:
-    """Trips that another version stored, with the inputs of this one. An input that it lacked is 0."""
+    """Examples that another version stored, with the inputs of this one. An input that it lacked is 0."""
     for name in stored.columns:
         kind, _, listed = name.removesuffix(")").partition("(")
-        if kind in _FORMAT_1 and name not in (OF_LINKS, OF_ROUTES):
+        if kind in ("link_inputs", "route_inputs") and name not in (OF_LINKS, OF_ROUTES):
             present, wanted = (OF_LINKS, Link.names()) if kind == "link_inputs" else (OF_ROUTES, Route.names())
-            names, (values, offsets) = (listed or _FORMAT_1[kind]).split(), flatten(stored[name])
+            names, (values, offsets) = listed.split(), flatten(stored[name])
             values = by_name(values.reshape(-1, len(names)), names, wanted).ravel()
             stored = stored.with_columns(nest(name, values, offsets // len(names) * len(wanted))).rename(
                 {name: present}
@@ -108,10 +105,9 @@ class Inputs:
         return cls(Routes.of(stored), of_links.reshape(-1, len(Link)), of_routes.reshape(-1, len(Route)))
 
     @classmethod
-    def blank(cls, routes: Routes) -> Self:
-        return cls(
-            routes, np.zeros((len(routes.links), len(Link)), np.int16), np.zeros((len(routes), len(Route)), np.float32)
-        )
+    def joined(cls, parts: Sequence[Inputs]) -> Self:
+        of_links, of_routes = np.concatenate([p.of_links for p in parts]), np.concatenate([p.of_routes for p in parts])
+        return cls(Routes.joined([part.routes for part in parts]), of_links, of_routes)
 
     def columns(self) -> list[pl.Series]:
         return [

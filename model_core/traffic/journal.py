@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from dseta.model_core.arrays import Array, Flags, Floats, Ints
-from dseta.model_core.arrays.kernels import kernel, prefetch, publish_writes
+from dseta.model_core.arrays.kernels import kernel, prefetch, publish_writes, vectorised
 from dseta.model_core.events.records import SLOT_S
 
 SLOT_MIN = SLOT_S // 60
@@ -140,6 +140,19 @@ def _read(entries: Array, previous: Ints, latest: Ints, size: int, keys: Ints, t
                 for column in range(4):
                     sums[i, column] = sums[i - 1, column]
     return sums
+
+
+@vectorised
+def read_lately(entries: Array, previous: Ints, at: int, size: int, minute: int, fading: Floats) -> tuple[float, float]:
+    """The sums with the long memory, of the one key whose latest entry is `at`."""
+    total, weights, slot = 0.0, 0.0, minute // SLOT_MIN
+    while at >= 0 and entries[at].known > (slot - len(fading)) * SLOT_MIN:
+        entry, age = entries[at], slot - 1 - entries[at].slot
+        if at < size and entry.known <= minute and age < len(fading):
+            weight = entry.weight * fading[max(age, 0), 1]
+            total, weights = total + weight * entry.value, weights + weight
+        at = previous[at]
+    return total, weights
 
 
 @kernel

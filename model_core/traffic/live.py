@@ -21,10 +21,13 @@ from dseta.model_core.traffic.profile import Profile
 from dseta.model_core.traffic.profile_fit import reading_weights
 
 Entries = Mapping[str, Array]  # for each journal
+Shared = tuple[Floats, Floats]  # [AREA_INPUTS, areas] and [CORRIDOR_INPUTS, corridors]
 
 CITY = CELLS  # the key of the whole city, after those of its areas
 AREA_INPUTS = np.array([Link.AREA_FEED_SLOWDOWN, Link.AREA_TRIP_SLOWDOWN, Link.AREA_TRIP_WEIGHT])
+CORRIDOR_INPUTS = np.array([Link.CORRIDOR_SLOWDOWN_NOW, Link.CORRIDOR_SLOWDOWN])
 DRIVERS = 1 << 18
+FEED_PRIOR = 3  # the weight, in readings, of the belief that a link is as usual
 # No real jam slows a whole city by this much, nor does any lull speed it up so.
 BEYOND_ANY_JAM = np.log(2.5)
 
@@ -40,6 +43,8 @@ FADING = {
     "area_feed": _fading(5, 20, 60),
     "link_trips": _fading(10, 30, 60),
     "area_trips": _fading(15, 60, 120),
+    "corridor_trips": _fading(25, 240, 180),
+    "city_trips": _fading(120, 480, 600),
     "drivers": _fading(45, 360, 600),
 }
 MEMORY_S = {name: len(fading) * SLOT_S for name, fading in FADING.items()}
@@ -57,7 +62,7 @@ class LiveTraffic:
 
     @classmethod
     def empty(cls, network: Network, calendar: Calendar) -> Self:
-        keys = {"link": len(network), "area": CELLS + 1, "drivers": DRIVERS}
+        keys = {"link": len(network), "area": CELLS + 1, "corridor": 4 * CELLS, "city": 1, "drivers": DRIVERS}
         return cls(network, calendar, {name: Journal.empty(keys[name.split("_")[0]]) for name in FADING})
 
     def extended(self, entries: Entries, earliest_read: float) -> LiveTraffic:
@@ -80,7 +85,7 @@ class LiveTraffic:
             return {}
         links, slots, known = (readings[name].to_numpy(writable=True) for name in ("link", "slot", "time"))
         pace, weights = pace_of(readings["speed_kmh"].to_numpy()), reading_weights(readings["flow"].to_numpy())
-        slowdown = pace - profile.feed_pace(self.network, links, self.calendar.week_slots(slots * float(SLOT_S)))
+        slowdown = pace - profile.paces(self.network, links, self.calendar.week_slots(slots * float(SLOT_S)))[0]
         # An area's pace is that of its metres, so a run of tiny links does not outvote a long one.
         metres = weights * np.minimum(self.network.length_m[links], 200) / 100
         areas = entries_of(places(self.network).area[links], known, slots, slowdown, metres)
@@ -98,45 +103,57 @@ class LiveTraffic:
         metres = share * self.network.length_m[routes.links] + 1e-3
         part = metres / np.add.reduceat(metres, routes.offsets[:-1])[owner]
         along = known[owner], slots[owner], slowdown[owner]
-        areas = entries_of(places(self.network).area[routes.links], *along, weights[owner] * part)
+        where = places(self.network)
+        areas = entries_of(where.area[routes.links], *along, weights[owner] * part)
         driven = routes.labels[:, DRIVER] != 0
         return {
             "link_trips": entries_of(routes.links, *along, weights[owner]),
             "area_trips": _with_city(areas),
+            "corridor_trips": entries_of(where.corridor[routes.links], *along, weights[owner] * part),
+            "city_trips": entries_of(np.zeros_like(slots), known, slots, slowdown, weights),
             "drivers": entries_of(
                 *(column[driven] for column in (_drivers(routes.labels), known, slots, slowdown, weights))
             ),
         }
 
-    def area_inputs(self, areas: Ints, times: Floats) -> Floats:
+    def shared_inputs(self, time: float) -> Shared:
+        """Those of every area and of every corridor, for encoding a whole city."""
+        keys, times = np.arange(4 * CELLS, dtype=np.int32), np.full(4 * CELLS, time, float)
+        return self._area_inputs(keys[:CELLS], times[:CELLS]), self._corridor_inputs(keys, times)
+
+    def _corridor_inputs(self, corridors: Ints, times: Floats) -> Floats:
+        now, now_weight, lately, weight = self._read("corridor_trips", corridors, times)
+        return np.array([now / (now_weight + 1), lately / (weight + 1)])
+
+    def _area_inputs(self, areas: Ints, times: Floats) -> Floats:
         """[AREA_INPUTS, areas]: what the links of an area have in common."""
         now, now_weight, *_ = self._read("area_feed", areas, times)
         *_, lately, weight = self._read("area_trips", areas, times)
         return np.array([now / (now_weight + 15), lately / (weight + 1), np.log1p(weight)])
 
     def link_inputs(
-        self, profile: Profile, links: Ints, times: Floats, week_slots: Ints, areas: Floats | None = None
+        self, profile: Profile, links: Ints, times: Floats, week_slots: Ints, shared: Shared | None = None
     ) -> Ints:
-        """[links, Link], each for a departure at its time. `areas` is `area_inputs` of every area, at one time."""
-        area = places(self.network).area[links]
-        feed_pace = profile.feed_pace(self.network, links, week_slots)
+        """[links, Link], each for a departure at its time. With `shared`, that is the same for all."""
+        area, corridor = places(self.network).area[links], places(self.network).corridor[links]
         inputs = np.empty((len(Link), len(links)), np.float32)
-        inputs[Link.USUAL_PACE] = profile.trip_pace(self.network, links, week_slots, feed_pace)
+        feed_pace, inputs[Link.USUAL_PACE] = profile.paces(self.network, links, week_slots)
         inputs[Link.USAGE] = profile.usage[links]
 
         now, now_weight, lately, weight = self._read("link_feed", links, times)
         inputs[Link.FEED_SLOWDOWN_NOW] = (now - now_weight * feed_pace) / (now_weight + 1.5)
-        inputs[Link.FEED_SLOWDOWN] = (lately - weight * feed_pace) / (weight + 3)
+        inputs[Link.FEED_SLOWDOWN] = (lately - weight * feed_pace) / (weight + FEED_PRIOR)
         inputs[Link.FEED_WEIGHT] = np.log1p(weight)
         *_, lately, weight = self._read("link_trips", links, times)
         inputs[Link.TRIP_SLOWDOWN] = lately / (weight + 3)
-        inputs[AREA_INPUTS] = self.area_inputs(area, times) if areas is None else areas.take(area, axis=1)
+        inputs[AREA_INPUTS] = shared[0].take(area, axis=1) if shared else self._area_inputs(area, times)
+        inputs[CORRIDOR_INPUTS] = shared[1].take(corridor, axis=1) if shared else self._corridor_inputs(corridor, times)
         return np.ascontiguousarray(np.rint(inputs / STEP).astype(np.int16).T)
 
     def route_inputs(self, profile: Profile, routes: Routes, shape: Shape, week_slots: Ints) -> Floats:
         """[routes, Route]"""
         city = np.full(len(routes), CITY, np.int32)
-        keys = {"area_feed": city, "area_trips": city, "drivers": _drivers(routes.labels)}
+        keys = {"area_feed": city, "area_trips": city, "city_trips": city - CITY, "drivers": _drivers(routes.labels)}
         reads = (self.journals[name].read(keys[name], routes.depart, FADING[name]) for name in keys)
         return _route_inputs(profile.of_routes(routes, shape, week_slots), *reads)
 
@@ -153,7 +170,7 @@ _ROUTE_WIDTH = len(Route)
 
 
 @kernel
-def _route_inputs(usual: Floats, feed: Floats, trips: Floats, driver: Floats) -> Floats:
+def _route_inputs(usual: Floats, feed: Floats, trips: Floats, today: Floats, driver: Floats) -> Floats:
     """Each mean is shrunk by the weight of the belief that all is as usual."""
     inputs = np.empty((len(usual), _ROUTE_WIDTH), np.float32)
     for at, row in enumerate(inputs):
@@ -165,6 +182,8 @@ def _route_inputs(usual: Floats, feed: Floats, trips: Floats, driver: Floats) ->
         row[Route.DRIVER_SLOWDOWN_NOW] = driver[at, 0] / (driver[at, 1] + 3)
         row[Route.DRIVER_SLOWDOWN] = driver[at, 2] / (driver[at, 3] + 5)
         row[Route.CITY_TRIP_WEIGHT] = trips[at, 3] / (trips[at, 3] + 30)
+        current = trips[at, 3] / (trips[at, 3] + 0.3)  # so that it too is gone from a departure some hours ahead
+        row[Route.CITY_TRIP_SLOWDOWN_TODAY] = current * today[at, 2] / (today[at, 3] + 15)
     return inputs
 
 

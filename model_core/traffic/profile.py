@@ -1,12 +1,12 @@
 """The weekly profile: each link's usual time at each time of the week, in factors that stay small for a large city."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Self
+from dataclasses import dataclass, field, fields, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from dseta.model_core.arrays import Array, Floats, Ints
-from dseta.model_core.arrays.kernels import kernel, positions
+from dseta.model_core.arrays import Array, Floats, Index, Ints
+from dseta.model_core.arrays.kernels import kernel, positions, vectorised
 from dseta.model_core.events.calendar import WEEK_SLOTS
 from dseta.model_core.events.fields import DRIVER
 from dseta.model_core.events.records import Routes
@@ -14,8 +14,23 @@ from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.route_shape import Shape
 from dseta.model_core.traffic.week import KNOTS
 
+OF_FEED = ("feed", "feed_curve")
 PER_LINK = ("feed", "correction", "delay_s", "ends_s", "usage")
 END_S = 10  # to pull out, and to stop, before any trip is seen
+KNOT_COUNT = KNOTS.shape[1]
+
+
+class Usual(NamedTuple):
+    """What a kernel needs of the network and the profile."""
+
+    length_m: Floats
+    free_pace: Floats
+    feed: Floats
+    feed_curve: Floats
+    correction: Floats
+    delay_s: Floats
+    trip_curve: Floats
+    knots: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +51,10 @@ class Profile:
     drivers: Ints  # sorted keys, from 0 for any other
     habits: Floats  # [drivers, KNOTS]
     trips: Ints  # [1] how many trips it was fitted to
+    # Fixed lines: routes that most trips between their first and last link drive exactly.
+    lines: Ints = field(default_factory=lambda: np.zeros(1, np.int64))  # sorted `line_keys`, from 0 for none
+    line_links: Ints = field(default_factory=lambda: np.zeros(0, np.int32))
+    line_offsets: Ints = field(default_factory=lambda: np.zeros(2, np.int64))
 
     @classmethod
     def blank(cls, network: Network) -> Self:
@@ -55,7 +74,7 @@ class Profile:
         )
 
     def arrays(self) -> dict[str, Array]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def covering(self, network: Network) -> Profile:
         """With rows for the links that the network has gained."""
@@ -64,23 +83,27 @@ class Profile:
         own, blank = self.arrays(), Profile.blank(network).arrays()
         return replace(self, **{name: np.concatenate([own[name], blank[name][known:]]) for name in PER_LINK})
 
-    def feed_pace(self, network: Network, links: Ints, week_slots: Ints) -> Floats:
-        """What a reading of each link at each time is expected to say."""
-        usual = network.free_pace[links] + self.feed_curve[week_slots]
-        return np.asarray(usual + _between_knots(self.feed, links, KNOTS, week_slots))
+    def on(self, network: Network) -> Usual:
+        own = self.feed, self.feed_curve, self.correction, self.delay_s, self.trip_curve
+        return Usual(network.length_m, network.free_pace, *own, KNOTS)
 
-    def trip_pace(self, network: Network, links: Ints, week_slots: Ints, feed_pace: Floats) -> Floats:
-        """How slowly a trip usually covers each link, with the wait at its end."""
-        pace = (
-            np.exp(feed_pace + _between_knots(self.correction, links, KNOTS, week_slots))
-            + self.delay_s[links] / network.length_m[links]
-        )
-        return np.asarray(np.log(pace) + self.trip_curve[week_slots])
+    def paces(self, network: Network, links: Ints, week_slots: Ints) -> Floats:
+        """[2, links]: each link's `usual_paces` at its time."""
+        return _paces(self.on(network), links, week_slots)
 
     def of_routes(self, routes: Routes, shape: Shape, week_slots: Ints) -> Floats:
         """[routes, 2]: the seconds of each route's turns and ends, and its driver's usual slowdown."""
         given = routes.links, routes.offsets, routes.labels, shape.measures, week_slots
         return _of_routes(*given, self.turn_s, self.ends_s, self.drivers, self.habits, KNOTS)
+
+
+class Profiles(NamedTuple):
+    planned: Profile  # fitted to routes as they are known before a trip, so with what detours add
+    driven: Profile  # the links' own times; the other one, where few trips have a route as driven
+
+
+def line_keys(first: Ints, last: Ints) -> Ints:
+    return first.astype(np.int64) << 32 | last
 
 
 @kernel
@@ -109,10 +132,20 @@ def _of_routes(
     return found
 
 
-@kernel
-def _between_knots(table: Floats, links: Ints, knots: Floats, week_slots: Ints) -> Floats:
-    values = np.zeros(len(links), np.float32)
-    for i, link in enumerate(links):
-        for knot in range(table.shape[1]):
-            values[i] += table[link, knot] * knots[week_slots[i], knot]
-    return values
+@vectorised
+def usual_paces(usual: Usual, link: Index, week_slot: Index) -> tuple[np.float32, np.float32]:
+    """The pace that a reading is expected to have; and a trip's seconds a metre, with the wait at the link's end."""
+    feed, correction = usual.free_pace[link] + usual.feed_curve[week_slot], np.float32(0)
+    for knot in range(KNOT_COUNT):
+        feed += usual.feed[link, knot] * usual.knots[week_slot, knot]
+        correction += usual.correction[link, knot] * usual.knots[week_slot, knot]
+    return feed, np.exp(feed + correction) + usual.delay_s[link] / usual.length_m[link]
+
+
+@vectorised
+def _paces(usual: Usual, links: Ints, week_slots: Ints) -> Floats:
+    paces = np.empty((2, len(links)), np.float32)
+    for at in range(len(links)):
+        feed, trip = usual_paces(usual, np.uint32(links[at]), np.uint32(week_slots[at]))
+        paces[0, at], paces[1, at] = feed, np.log(trip) + usual.trip_curve[week_slots[at]]
+    return paces

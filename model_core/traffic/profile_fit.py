@@ -9,19 +9,21 @@ from scipy import sparse
 
 from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.arrays.kernels import kernel
-from dseta.model_core.events.calendar import WEEK_SLOTS, Calendar
+from dseta.model_core.events.calendar import DAY_S, WEEK_SLOTS, Calendar
 from dseta.model_core.events.fields import DRIVER
 from dseta.model_core.events.records import SLOT_S, Routes
 from dseta.model_core.roads.network import Network, pace_of
 from dseta.model_core.roads.places import cells, places
 from dseta.model_core.roads.route_shape import TURNS, shape_of
-from dseta.model_core.traffic.profile import END_S, Profile
+from dseta.model_core.traffic.profile import END_S, Profile, line_keys
 from dseta.model_core.traffic.ridge import Term, solve
 from dseta.model_core.traffic.week import CURVES, KNOTS
 
 # Weights, in readings, of the belief that a link is like its class and that a knot is like its link.
 LINK_PRIOR, KNOT_PRIOR = 2.0, 12.0
-WAIT_S = 0.7  # at the end of a link, before any trip is seen
+WAIT_S = 1.4  # at the end of a link, before any trip is seen
+HALF_LIFE_DAYS = 40  # of a trip's weight
+LINE_TRIPS = 3  # drive a route before it counts as a fixed line
 
 
 def reading_weights(flow: Floats) -> Floats:
@@ -66,10 +68,12 @@ def fit_feed(network: Network, calendar: Calendar, readings: Iterable[pl.DataFra
     return replace(blank, feed=feed, feed_curve=(KNOTS @ rhythm + CURVES @ detail).astype(np.float32))
 
 
-def fit_trips(profile: Profile, network: Network, calendar: Calendar, routes: Routes, duration_s: Floats) -> Profile:
+def fit_trips(
+    profile: Profile, network: Network, calendar: Calendar, routes: Routes, duration_s: Floats, trips: int
+) -> Profile:
     """A robust ridge regression of log durations. What one link shows is shared with similar links and times."""
     shape, week_slots = shape_of(routes, network), calendar.week_slots(routes.depart)
-    pace = profile.feed_pace(network, routes.links, np.repeat(week_slots, np.diff(routes.offsets)))
+    pace = profile.paces(network, routes.links, np.repeat(week_slots, np.diff(routes.offsets)))[0]
 
     def by_link(values: Floats) -> sparse.csr_array:
         return sparse.csr_array((values, routes.links, routes.offsets.astype(np.int32)), (len(routes), len(network)))
@@ -84,11 +88,11 @@ def fit_trips(profile: Profile, network: Network, calendar: Calendar, routes: Ro
         by_link(np.exp(pace) * network.length_m[routes.links] * shape.share),
         always=[
             (_road_kinds(network), 0.3),
-            (where.district, 0.06),
-            (where.area, 0.06),
-            (area_road, 0.18),
-            (area_road * 4 + where.heading, 0.12),
-            (cells(where.middle, 150), 0.1),
+            (where.district, 0.05),
+            (where.area, 0.05),
+            (area_road, 0.14),
+            (area_road * 4 + where.heading, 0.1),
+            (cells(where.middle, 150), 0.08),
             (each, 0.35),
         ],
         knots=KNOTS[week_slots],
@@ -101,12 +105,13 @@ def fit_trips(profile: Profile, network: Network, calendar: Calendar, routes: Ro
         ],
     )
     waiting = Term.of(
-        by_link(shape.share * np.float32(WAIT_S)), [(0 * each, 1.0), (road * 5 + where.exits, 0.5), (where.area, 0.2)]
+        by_link(shape.share * np.float32(WAIT_S)),
+        [(0 * each, 1.0), (road * 5 + where.exits, 0.5), (where.area, 0.2), (each, 0.5)],
     )
     turning = Term.of(sparse.csr_array(shape.measures[:, :TURNS] * profile.turn_s), [(np.arange(TURNS), 1.0)])
-    around = [(0 * each, 0.05), (road, 0.05), (where.area, 0.2), (where.block, 0.2), (each, 0.3)]
+    around = [(0 * each, 0.1), (road, 0.05), (where.area, 0.06), (where.block, 0.06), (each, 0.09)]
     starting, stopping = (
-        Term.of(END_S * _one_each(routes.links[at], len(network)), around)
+        Term.of(2 * END_S * _one_each(routes.links[at], len(network)), around)
         for at in (routes.offsets[:-1], routes.offsets[1:] - 1)
     )
     drivers, driver = np.unique(np.append(0, routes.labels[:, DRIVER]), return_inverse=True)
@@ -115,7 +120,9 @@ def fit_trips(profile: Profile, network: Network, calendar: Calendar, routes: Ro
 
     del shape, pace  # 200 MB in a large city
     terms = [driving, waiting, turning, starting, stopping]
-    (correction, waits, turns, *ends, habits), curve = solve(terms, habit, CURVES, week_slots, np.log(duration_s))
+    recency = np.exp2((routes.depart - routes.depart.max()) / (HALF_LIFE_DAYS * DAY_S), dtype=np.float32)
+    logarithms, curve = solve(terms, [habit], CURVES, week_slots, np.log(duration_s), recency)
+    correction, waits, turns, *ends, habits = logarithms
     usual = habits[driver[1:]].mean()  # so that the sum is that of a usual driver
     level = curve[week_slots].mean() + usual
     return replace(
@@ -124,11 +131,26 @@ def fit_trips(profile: Profile, network: Network, calendar: Calendar, routes: Ro
         delay_s=WAIT_S * np.exp(waits[:, 0]),
         trip_curve=curve + usual,
         turn_s=profile.turn_s * np.exp(turns[:, 0] + level),
-        ends_s=END_S * np.exp(np.hstack(ends) + level),
+        ends_s=2 * END_S * np.exp(np.hstack(ends) + level),
         usage=np.log1p(np.bincount(routes.links, minlength=len(network)), dtype=np.float32),
         drivers=drivers,
         habits=(habits - usual) * (drivers != 0)[:, None],
-        trips=np.array([len(routes)]),
+        trips=np.array([trips]),
+    )
+
+
+def with_lines(profile: Profile, routes: Routes) -> Profile:
+    """With the fixed lines among these routes as driven."""
+    keys = line_keys(routes.links[routes.offsets[:-1]], routes.links[routes.offsets[1:] - 1])
+    sums = np.add.reduceat(routes.links.astype(np.int64) ** 2, routes.offsets[:-1])  # tells routes apart well enough
+    trips = pl.DataFrame({"key": keys, "sum": sums}).with_row_index("row").filter(pl.col("key") > 0)
+    alike = (
+        trips.with_columns(between=pl.len().over("key")).group_by("key", "sum").agg(pl.min("row", "between"), pl.len())
+    )
+    found = alike.filter(pl.col("len") >= LINE_TRIPS, 2 * pl.col("len") > pl.col("between")).sort("key")
+    lines = routes.take(found["row"].to_numpy().astype(np.int64))
+    return replace(
+        profile, lines=np.append(0, found["key"]), line_links=lines.links, line_offsets=np.append(0, lines.offsets)
     )
 
 

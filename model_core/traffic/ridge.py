@@ -1,19 +1,21 @@
 """A hierarchical ridge regression for durations that are sums of many positive parts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Self
 
 import numpy as np
-import torch
-from scipy import optimize, sparse
+from scipy import sparse
 
 from dseta.model_core.arrays import Flags, Floats, Ints
+from dseta.model_core.arrays.kernels import vectorised
+from dseta.model_core.arrays.lbfgs import dot, minimum
 from dseta.model_core.arrays.memory import release_memory
 
 NOISE = 0.17  # of the logarithm of a duration
-ITERATIONS, MEMORY = 45, 5  # of L-BFGS
-MOST_IN_DOUBLES = 3_000_000  # unknowns
+WEIGHING = 0.7  # a trip counts by this power of its time: a long one has less luck in it, and its error is larger
+ITERATIONS = 35  # of L-BFGS
 
 # Each item's group, and the spread of the groups' effects.
 Grouping = tuple[Ints, float]
@@ -67,61 +69,65 @@ class Term:
 
 
 def solve(
-    terms: Sequence[Term], factor: Term, basis: Floats, rows: Ints, target: Floats
+    terms: Sequence[Term], factors: Sequence[Term], basis: Floats, rows: Ints, target: Floats, counting: Floats
 ) -> tuple[list[Floats], Floats]:
-    """Fit `log(factor * sum of the terms) + curve[rows]` to `target`.
+    """Fit `log(sum of the terms * product of the factors) + curve[rows]` to `target`. `counting` weighs each trip.
 
-    Returns the logarithms of each term and of the factor, and the curve.
+    Returns the logarithms of each term and of each factor, and the curve.
     """
-    every = [*terms, factor]
+    every = [*terms, *factors]
     parts = np.cumsum([term.sharing.shape[1] for term in every])
     # Scaling each unknown by its curvature lets rare links and whole classes converge together.
-    scale = 1 / np.sqrt(1 + _curvature(terms, factor, basis, rows) / NOISE**2)
-    scale = scale.astype(np.float32 if len(scale) > MOST_IN_DOUBLES else np.float64)
+    scale = (1 / np.sqrt(1 + _curvature(terms, factors, basis, rows) / NOISE**2)).astype(np.float32)
+    prior_s = np.sum([term.seconds.sum(axis=1) for term in terms], axis=0)
+    weights = counting * (prior_s / np.median(prior_s)) ** WEIGHING
 
     def loss(scaled: Floats) -> tuple[float, Floats]:
         unknowns = scaled * scale
-        *effects, curve = np.split(unknowns.astype(np.float32, copy=False), parts)
-        cells = [np.exp(np.clip(term.sharing @ each, -9, 9)) for term, each in zip(every, effects, strict=True)]
-        *seconds, times = (term.seconds @ each for term, each in zip(every, cells, strict=True))
-        total_s = sum(seconds)
-        error = (np.log(total_s * times) + (basis @ curve)[rows] - target) / NOISE
+        *effects, curve = np.split(unknowns, parts)
+        cells = [np.exp(np.clip(_times(t.sharing, each), -9, 9)) for t, each in zip(every, effects, strict=True)]
+        values = [_times(term.seconds, each) for term, each in zip(every, cells, strict=True)]
+        total_s, multipliers = sum(values[: len(terms)]), values[len(terms) :]
+        error = (np.log(total_s * prod(multipliers)) + (basis @ curve)[rows] - target) / NOISE
         softened = np.sqrt(1 + error**2)  # pseudo-Huber, so that a few wild trips count for little
-        of_trips = 2 * error / softened / NOISE
-        of_terms = [(of_trips / total_s).astype(np.float32)] * len(terms) + [(of_trips / times).astype(np.float32)]
-        gradient = [(each * (by @ t.seconds)) @ t.sharing for t, each, by in zip(every, cells, of_terms, strict=True)]
+        of_trips = 2 * weights * error / softened / NOISE
+        gradient = [
+            (each * ((of_trips / whole).astype(np.float32) @ term.seconds)) @ term.sharing
+            for term, each, whole in zip(every, cells, [total_s] * len(terms) + multipliers, strict=True)
+        ]
         gradient.append(np.bincount(rows, of_trips, len(basis)) @ basis)
-        value = 2 * softened.sum() + unknowns @ unknowns / 2
-        return value, (np.concatenate(gradient, dtype=scale.dtype) + unknowns) * scale
+        value = 2 * (weights * softened).sum(dtype=float) + dot(unknowns, unknowns) / 2
+        return value, (np.concatenate(gradient, dtype=np.float32) + unknowns) * scale
 
     release_memory()  # the optimiser's own arrays are the peak of a night
-    *effects, curve = np.split(_minimum(loss, np.zeros_like(scale)) * scale, parts)
+    *effects, curve = np.split(minimum(loss, np.zeros_like(scale), ITERATIONS) * scale, parts)
     logarithms = [term.logarithms(each) for term, each in zip(every, effects, strict=True)]
     return logarithms, (basis @ curve).astype(np.float32)
 
 
-def _minimum(loss: Callable[[Floats], tuple[float, Floats]], point: Floats) -> Floats:
-    """By L-BFGS. scipy's works only in doubles, which for Beijing take a gigabyte more."""
-    if point.dtype == np.float64:
-        options = {"maxiter": ITERATIONS, "maxcor": MEMORY}
-        return np.asarray(optimize.minimize(loss, point, jac=True, method="L-BFGS-B", options=options).x)
-    moving = torch.from_numpy(point)
-
-    def evaluate() -> float:
-        value, gradient = loss(point)
-        moving.grad = torch.from_numpy(gradient)
-        return value
-
-    torch.optim.LBFGS([moving], max_iter=ITERATIONS, history_size=MEMORY, line_search_fn="strong_wolfe").step(evaluate)
-    return point
+def _times(matrix: sparse.csr_array, vector: Floats) -> Floats:
+    """`matrix @ vector`. scipy's adds up each row in order, and so cannot use vector instructions."""
+    return _row_sums(matrix.indptr, matrix.indices, matrix.data, vector)
 
 
-def _curvature(terms: Sequence[Term], factor: Term, basis: Floats, rows: Ints) -> Floats:
+@vectorised
+def _row_sums(offsets: Ints, columns: Ints, values: Floats, vector: Floats) -> Floats:
+    sums = np.empty(len(offsets) - 1, np.float32)
+    for row in range(len(sums)):
+        total = np.float32(0)
+        for at in range(np.uint32(offsets[row]), np.uint32(offsets[row + 1])):
+            total += values[at] * vector[np.uint32(columns[at])]
+        sums[row] = total
+    return sums
+
+
+def _curvature(terms: Sequence[Term], factors: Sequence[Term], basis: Floats, rows: Ints) -> Floats:
     """Of each unknown, from a sample of the trips."""
-    sample = slice(None, None, len(rows) // 5000 + 1)
+    sample = slice(None, None, len(rows) // 2500 + 1)
     per_trip = 1 / np.sum([term.seconds[sample].sum(axis=1) for term in terms], axis=0)[:, None]
-    shares = [*((t.seconds[sample] * per_trip) @ t.sharing for t in terms), factor.seconds[sample] @ factor.sharing]
-    of_effects = [share.power(2).sum(axis=0) * sample.step for share in shares]
+    shares = [sparse.csr_array(term.seconds[sample] * per_trip) @ term.sharing for term in terms]
+    shares += [factor.seconds[sample] @ factor.sharing for factor in factors]
+    of_effects = [np.bincount(share.indices, share.data**2, share.shape[1]) * sample.step for share in shares]
     return np.concatenate([*of_effects, np.bincount(rows, minlength=len(basis)) @ basis**2])
 
 

@@ -1,72 +1,114 @@
-"""Profiles from the stored days, and inputs for a history that no profile was serving when it happened."""
+"""Profiles from the stored days, and examples for a history that no profile was serving when it happened."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 import polars as pl
 
-from dseta.model_core.events.calendar import HOUR_S, Calendar
-from dseta.model_core.events.records import QUERIES, Routes, stacked
-from dseta.model_core.roads.network import Network
+from dseta.model_core.events.calendar import HOUR_S
+from dseta.model_core.events.fields import LABELS, NUMBERS
+from dseta.model_core.events.records import READINGS, Routes, stacked
+from dseta.model_core.routing.observation import beyond_any_jam, observe
 from dseta.model_core.traffic.live import LiveTraffic
-from dseta.model_core.traffic.observation import beyond_any_jam, observe
-from dseta.model_core.traffic.profile import Profile
-from dseta.model_core.traffic.profile_fit import fit_feed, fit_trips
-from dseta.model_core.training.history import History, Segment, latest, trip_count
+from dseta.model_core.traffic.profile import Profile, Profiles
+from dseta.model_core.traffic.profile_fit import fit_feed, fit_trips, with_lines
+from dseta.model_core.training.context import TrainingContext
+from dseta.model_core.training.history import Segment, estimator_count, trip_count
 
-FOLDS = 8
+FOLDS, FEWER_FOLDS, PLENTY_TRIPS = 8, 4, 50_000  # with plenty of trips, three quarters give nearly the same profile
 FEED_DAYS = 28
 FEWEST_TRIPS, PROFILE_TRIPS = 20, 150_000  # with fewer, one odd trip would set the pace of the whole city
+SPAN_TRIPS = 500  # hours with fewer are lived through together
+_COLUMNS = ["depart", "duration_s", "links", *LABELS, *NUMBERS]
 
 
-def fit_profile(network: Network, calendar: Calendar, history: History, segments: Sequence[Segment]) -> Profile:
-    sound = [segment for segment in segments if not segment.quarantined]
-    recent = (segment for segment in sound if segment.day > sound[-1].day - FEED_DAYS)
-    profile = fit_feed(network, calendar, map(history.readings, recent))
+def fit_profiles(context: TrainingContext, count: int) -> list[Profile]:
+    """For each of `count` estimators."""
+    feed = _fit_feed(context)
+    return [_fit_trips(replace(context, driven=bool(driven)), feed) for driven in range(count)]
+
+
+def _fit_feed(context: TrainingContext) -> Profile:
+    recent = (segment for segment in context.segments if segment.day > context.segments[-1].day - FEED_DAYS)
+    return fit_feed(context.network, context.calendar, map(context.history.readings, recent))
+
+
+def _fit_trips(context: TrainingContext, feed: Profile) -> Profile:
+    context.tick()
     # Where a week has more trips than that, a share of each hour's stands for them.
-    week = [segment for segment in sound if segment.day > sound[-1].day - 7]
-    chosen = max(week, latest(sound, PROFILE_TRIPS), key=len)
+    week = [segment for segment in context.segments if segment.day > context.segments[-1].day - 7]
+    chosen = max(week, context.latest(PROFILE_TRIPS), key=context.count)
+    if context.count(chosen) < FEWEST_TRIPS or trip_count(chosen) < FEWEST_TRIPS:
+        return feed
     every = max(round(trip_count(chosen) / PROFILE_TRIPS), 1)
-    frames = (history.trips(each, [*QUERIES, "duration_s"]).gather_every(every) for each in chosen if each.trips)
-    if trip_count(chosen) < FEWEST_TRIPS:
-        return profile
-    trips = stacked(frames)
-    routes, duration_s = Routes.of(trips), trips["duration_s"].to_numpy()
-    del trips
-    return fit_trips(profile, network, calendar, routes, duration_s)
+    examples = stacked(frame.gather_every(every) if every > 1 else frame for frame in context.frames(chosen, _COLUMNS))
+    routes, duration_s = Routes.of(examples.select(_COLUMNS)), examples["duration_s"].to_numpy()
+    del examples
+    profile = fit_trips(feed, context.network, context.calendar, routes, duration_s, trip_count(chosen) // every)
+    return with_lines(profile, routes) if context.driven else profile
 
 
-def cross_fit(
-    network: Network, calendar: Calendar, history: History, segments: Sequence[Segment], tick: Callable[[], None]
-) -> list[Segment]:
-    """Live through the history again, each day under a profile that was fitted without it, and store the new inputs.
+def rerouted(context: TrainingContext) -> TrainingContext:
+    """With examples made anew, on routes that are found as the stored days suggest. Format 1 gains its first ones."""
+    context = replace(context, driven=estimator_count(context.segments) > 1)
+    profile = _fit_trips(context, _fit_feed(context))
+    return replace(context, segments=list(_relived(context, lambda _: Profiles(profile, profile))), driven=False)
+
+
+def cross_fit(context: TrainingContext) -> TrainingContext:
+    """Live through the history again, each day under profiles that were fitted without it, and store the new examples.
 
     Inputs from a profile that holds a trip's own duration would teach the model to trust the profile too much.
-    Returns the segments, with those that now prove to be broken quarantined.
+    The segments that now prove to be broken are quarantined, and left out.
     """
-    by_day = len({segment.day for segment in segments}) > 3
+    context = rerouted(context)
+    by_day, count = len({segment.day for segment in context.segments}) > 3, estimator_count(context.segments)
+    folds = FOLDS if trip_count(context.segments) < PLENTY_TRIPS else FEWER_FOLDS
 
     def fold(segment: Segment) -> int:
-        return (calendar.day(segment.end - 1) if by_day else segment.end // HOUR_S) % FOLDS
+        return (context.calendar.day(segment.end - 1) if by_day else segment.end // HOUR_S) % folds
 
     profiles = {}
-    for left_out in sorted(set(map(fold, segments))):
-        tick()
-        profiles[left_out] = fit_profile(network, calendar, history, [s for s in segments if fold(s) != left_out])
+    for left_out in sorted(set(map(fold, context.segments))):
+        fitted = fit_profiles(replace(context, segments=[s for s in context.segments if fold(s) != left_out]), count)
+        profiles[left_out] = Profiles(fitted[0], fitted[-1])
+    judged = _relived(context, lambda segment: profiles[fold(segment)], judging=True)
+    return replace(context, segments=[segment for segment in judged if not segment.quarantined])
 
-    traffic, judged = LiveTraffic.empty(network, calendar), []
-    for end, hour in groupby(segments, lambda segment: segment.end):
-        tick()
-        *late, current = parts = list(hour)
-        frames = [history.trips(part).with_columns(day=part.day) for part in parts if part.trips]
-        trips = stacked(frames) if frames else pl.DataFrame()
-        observed = observe(traffic, [(0, profiles[fold(current)])], trips, history.readings(current), end - HOUR_S)
-        traffic = observed.traffic
-        for part in (*late, current):
-            if part.trips:
-                trips = observed.trips.filter(day=part.day).drop("day")
-                part = replace(part, quarantined=part.quarantined or beyond_any_jam(trips) is not None)
-                history.rewrite(part, trips)
-            judged.append(part)
-    return judged
+
+def _relived(
+    context: TrainingContext, served: Callable[[Segment], Profiles], judging: bool = False
+) -> Iterator[Segment]:
+    history, traffic = context.history, LiveTraffic.empty(context.network, context.calendar)
+    for span in _spans(context.segments, served):
+        context.tick()
+        frames = [history.trips(segment) for segment in span if segment.trips]
+        trips, readings = (
+            stacked(frames or [pl.DataFrame()]),
+            stacked([READINGS.to_frame(), *map(history.readings, span)]),
+        )
+        observed = observe(traffic, [(0, served(span[0]))], trips, readings, span[0].end - HOUR_S, context.settings.ask)
+        traffic, parts = observed.traffic, {}
+        if len(examples := observed.examples):
+            owners = pl.Series([at for at, segment in enumerate(span) for _ in range(segment.trips)])
+            owner = examples["trip_id"].replace_strict(trips["trip_id"], owners)
+            parts = {at: part for (at,), part in examples.group_by(owner.alias("segment"))}
+        for at, segment in enumerate(span):
+            part = parts.get(at, examples.clear())
+            broken = judging and beyond_any_jam(part) is not None
+            yield history.rewrite(replace(segment, quarantined=broken), part) if segment.trips else segment
+
+
+def _spans(segments: Sequence[Segment], served: Callable[[Segment], Profiles]) -> Iterator[list[Segment]]:
+    """Whole hours under one pair of profiles, and at most a day of them."""
+    span: list[Segment] = []
+    for _, group in groupby(segments, lambda segment: segment.end):
+        hour = list(group)
+        full = trip_count(span) >= SPAN_TRIPS or len(span) >= 24
+        if span and (full or served(hour[0]).driven is not served(span[0]).driven):
+            yield span
+            span = []
+        span += hour
+    if span:
+        yield span

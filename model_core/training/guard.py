@@ -7,12 +7,14 @@ import torch
 from dseta.model_core.accuracy.metrics import absolute_errors_s
 from dseta.model_core.arrays import Floats
 from dseta.model_core.events.calendar import Calendar
+from dseta.model_core.events.records import Question
 from dseta.model_core.models.base import Model
 from dseta.model_core.traffic.inputs import Inputs
 from dseta.model_core.traffic.profile import Profile
 
 MOST_MOVEMENT = 0.1  # of the weights' norm, in one hourly update
 TOLERANCE = 0.02  # of the error on held-out trips
+FEWEST_TRIPS = 20  # for a question to be judged alone
 SURE = 2.0  # standard errors
 
 
@@ -40,9 +42,14 @@ def clearly_worse(candidate: Model, last: Model, holdout: pl.DataFrame, calendar
     """The norm says little beside a large embedding table, so the two are also tried on trips that neither has seen."""
     if holdout.is_empty():
         return None
-    new, old = errors_s(candidate, holdout, calendar), errors_s(last, holdout, calendar)
-    # One wild answer makes the difference uncertain, and must not pass for that reason.
-    doubt = min(SURE * np.std(new - old) / np.sqrt(len(holdout)), old.mean() / 2)
-    if new.mean() - old.mean() <= max(doubt, TOLERANCE * old.mean()):
-        return None
-    return f"its error on {len(holdout)} held-out trips is {new.mean():.1f} s, against {old.mean():.1f} s"
+    errors = errors_s(candidate, holdout, calendar), errors_s(last, holdout, calendar)
+    questions = holdout["question"].to_numpy()
+    groups = {each.name.lower(): questions == each for each in Question if (questions == each).sum() >= FEWEST_TRIPS}
+    for name, rows in (groups or {"all questions": questions >= 0}).items():
+        new, old = (each[rows] for each in errors)
+        # One wild answer makes the difference uncertain, and must not pass for that reason.
+        doubt = min(SURE * np.std(new - old) / np.sqrt(len(new)), old.mean() / 2)
+        if not new.mean() - old.mean() <= max(doubt, TOLERANCE * old.mean()):
+            trips = f"{len(new)} held-out trips ({name})"
+            return f"its error on {trips} is {new.mean():.1f} s, against {old.mean():.1f} s"
+    return None

@@ -14,7 +14,7 @@ BUFFER_TRIPS = 30_000
 # A run of batches from one hour would teach that hour's offset, so a large city holds this much to draw them from.
 MIXED_SEGMENTS, MOST_HELD_TRIPS = 24, 600_000
 # Where trips are few, the profile still needs days that the nightly replay has left behind.
-THIN_TRIPS, THIN_DAYS = 25_000, 84
+THIN_TRIPS, THIN_DAYS = 100_000, 180
 
 
 @dataclass(frozen=True, order=True)
@@ -25,16 +25,32 @@ class Segment:
     day: int
     trips: int
     quarantined: bool = False
+    examples: tuple[int, ...] | None = None  # how many for each estimator; format 1 has none until they are made
 
 
 class History(Protocol):
-    def trips(self, segment: Segment, columns: Sequence[str] | None = None) -> pl.DataFrame:
-        """Given `columns`, those of them that it has."""
+    def trips(self, segment: Segment) -> pl.DataFrame: ...
 
     def readings(self, segment: Segment) -> pl.DataFrame: ...
 
-    def rewrite(self, segment: Segment, trips: pl.DataFrame) -> None:
-        """Replace a segment's trips and its `quarantined` flag."""
+    def examples(self, segment: Segment, driven: bool, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """Of a segment that has some. Given `columns`, at least those of them that it has."""
+
+    def rewrite(self, segment: Segment, examples: pl.DataFrame) -> Segment:
+        """Replace a segment's examples and its `quarantined` flag."""
+
+
+def example_count(segments: Iterable[Segment], driven: bool) -> int:
+    return sum(segment.examples[driven] for segment in segments if segment.examples)
+
+
+def estimator_count(segments: Sequence[Segment]) -> int:
+    """Routes as driven get one of their own if a tenth of the trips have one."""
+    return 1 + (10 * example_count(segments, driven=True) > trip_count(segments))
+
+
+def lack_examples(segments: Iterable[Segment]) -> bool:
+    return any(segment.trips and segment.examples is None for segment in segments)
 
 
 def trip_count(segments: Iterable[Segment]) -> int:

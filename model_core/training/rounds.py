@@ -1,16 +1,19 @@
 """A round of training from start to verdict: a stage, and then the guard."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+
+import polars as pl
 
 from dseta.model_core.events.messages import Stage, Verdict
 from dseta.model_core.models.base import LinkSum, Model
-from dseta.model_core.releases.release import Release, version_of
+from dseta.model_core.models.weights import fork
+from dseta.model_core.releases.release import Estimator, Release, version_of
 from dseta.model_core.settings import AUTO, LearningSettings
-from dseta.model_core.traffic.profile import Profile
 from dseta.model_core.training import guard, selection, stages
 from dseta.model_core.training.context import TrainingContext
-from dseta.model_core.training.cross_fit import cross_fit, fit_profile
-from dseta.model_core.training.history import trip_count
+from dseta.model_core.training.cross_fit import cross_fit, fit_profiles, rerouted
+from dseta.model_core.training.history import Segment, estimator_count, lack_examples, trip_count
 
 # A model is trained afresh each time the stored trips double, until it has been trained on more than this many.
 GROWN_TRIPS = 50_000
@@ -22,12 +25,13 @@ class Outcome:
     release: Release | None = None  # None unless accepted
 
 
-def outgrown(release: Release, trips: int, settings: LearningSettings) -> bool:
+def outgrown(release: Release, segments: Sequence[Segment], settings: LearningSettings) -> bool:
     """Whether it is time to train a model from nothing. In between, the kind of model cannot flap."""
-    serving = release.model.kind
+    serving, trips = release.model.kind, trip_count(segments)
     if settings.model == LinkSum.kind:
         return serving != LinkSum.kind and trips > 0
     unwanted = serving == LinkSum.kind or settings.model not in (AUTO, serving)
+    unwanted |= len(release.estimators) < estimator_count(segments)
     return trips >= settings.min_trips and (unwanted or 2 * release.grown_on <= min(trips, 2 * GROWN_TRIPS))
 
 
@@ -35,39 +39,56 @@ def run_round(stage: Stage, context: TrainingContext, live: Release) -> Outcome:
     return {"initial": _initial, "hourly": _hourly, "nightly": _nightly}[stage](context, live)
 
 
+def _each(context: TrainingContext, count: int) -> list[TrainingContext]:
+    return [replace(context, driven=bool(driven)) for driven in range(count)]
+
+
 def _initial(context: TrainingContext, live: Release) -> Outcome:
-    judged = cross_fit(context.network, context.calendar, context.history, context.segments, context.tick)
-    context = replace(context, segments=[segment for segment in judged if not segment.quarantined])
-    trips = trip_count(context.segments)
-    if not trips:
+    context = cross_fit(context)
+    if not context.count(context.segments):
         return Outcome()
-    kinds = selection.kinds_to_try(context.settings.model, trips)
-    models = {kind: selection.first_model(context, kind) for kind in kinds}
-    choice = selection.choose(models, context.holdout(selection.HOLDOUT_TRIPS), context.calendar)
-    selection.revise(context, choice.model)
-    release = Release(version_of("initial", context.time), context.time, _profile(context), choice.model, trips)
-    return _judged("initial", release, trips, guard.not_finite(release.model, release.profile), choice.reason)
+    count, trips = estimator_count(context.segments), trip_count(context.segments)
+    choices = [selection.first_choice(each) for each in _each(context, count)]
+    estimators = tuple(map(Estimator, fit_profiles(context, count), (choice.model for choice in choices), strict=True))
+    fault = _first(guard.not_finite(model, profile) for profile, model in estimators)
+    release = Release(version_of("initial", context.time), context.time, estimators, trips)
+    return _judged("initial", release, trips, fault, choices[0].reason)
 
 
 def _hourly(context: TrainingContext, live: Release) -> Outcome:
-    model = stages.hourly(context, live.model)
-    if model is None:
+    contexts, last = _each(context, len(live.estimators)), [model for _, model in live.estimators]
+    models = list(map(stages.hourly, contexts, last, strict=True))
+    if not any(models):
         return Outcome()
-    fault = hourly_fault(context, model, live.model)
-    return _judged("hourly", live.hourly(context.time, model), len(stages.last_hour(context)), fault)
+    fault = _first(hourly_fault(each, new, old) for each, new, old in zip(contexts, models, last, strict=True) if new)
+    release = live.hourly(context.time, [new or fork(old) for new, old in zip(models, last, strict=True)])
+    return _judged(
+        "hourly", release, stages.last_hour(context).get_column("trip_id", default=pl.Series()).n_unique(), fault
+    )
 
 
 def _nightly(context: TrainingContext, live: Release) -> Outcome:
+    context = rerouted(context) if lack_examples(context.segments) else context
     last, trips = live.checkpoint, trip_count(context.segments)
     # A store that began with another's model has too little, in its first week, to better that one's profile.
     young = len({segment.day for segment in context.segments}) < 7 and trips < last.profile.trips[0]
-    profile = last.profile if young else _profile(context)
-    model: Model = last.model if not last.model.spec.scheme or not trips else _tonight(context, last.model)
-    fault = guard.not_finite(model, profile) or (
-        None if model is last.model else nightly_fault(context, model, last.model)
-    )
-    release = Release(version_of("nightly", context.time), context.time, profile, model, last.grown_on)
-    return _judged("nightly", release, trips, fault)
+    count = len(last.estimators) if young else estimator_count(context.segments)
+    if last.grown_on:  # only a first training adds an estimator; a night drops one whose trips have expired
+        count = min(count, len(last.estimators))
+    profiles = [profile for profile, _ in last.estimators] if young else fit_profiles(context, count)
+    estimators, faults = [], []
+    for each, profile in zip(_each(context, count), profiles, strict=True):
+        old = model = last.estimator(each.driven).model
+        if old.spec.scheme and each.count(each.segments):
+            model = _tonight(each, old)
+        faults.append(guard.not_finite(model, profile) or (None if model is old else nightly_fault(each, model, old)))
+        estimators.append(Estimator(profile, model))
+    release = Release(version_of("nightly", context.time), context.time, tuple(estimators), last.grown_on)
+    return _judged("nightly", release, trips, _first(faults))
+
+
+def _first(faults: Iterable[str | None]) -> str | None:
+    return next(filter(None, faults), None)
 
 
 def _tonight(context: TrainingContext, last_night: Model) -> Model:
@@ -86,10 +107,6 @@ def hourly_fault(context: TrainingContext, model: Model, last: Model) -> str | N
 def nightly_fault(context: TrainingContext, model: Model, last: Model) -> str | None:
     holdout = context.holdout(max(trip_count(stages.last_day(context)), 1000))
     return guard.clearly_worse(model, last, holdout, context.calendar)
-
-
-def _profile(context: TrainingContext) -> Profile:
-    return fit_profile(context.network, context.calendar, context.history, context.segments)
 
 
 def _judged(stage: Stage, release: Release, trips: int, fault: str | None, merit: str = "passed the guard") -> Outcome:

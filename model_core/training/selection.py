@@ -11,7 +11,7 @@ from dseta.model_core.models.weights import class_of, new_model
 from dseta.model_core.settings import AUTO, KINDS
 from dseta.model_core.training import guard, stages, thin_training
 from dseta.model_core.training.context import TrainingContext
-from dseta.model_core.training.history import latest, trip_count
+from dseta.model_core.training.history import trip_count
 from dseta.model_core.training.optimizer import fit
 
 HOLDOUT_TRIPS = 20_000  # the latest trips, of which the held-out ones judge a first model
@@ -31,11 +31,19 @@ def kinds_to_try(setting: str, trips: int) -> list[str]:
     return [kind for kind in KINDS if trips < class_of(kind).spec.auto_below_trips]
 
 
+def first_choice(context: TrainingContext) -> Choice:
+    kinds = kinds_to_try(context.settings.model, trip_count(context.segments))
+    models = {kind: first_model(context, kind) for kind in kinds}
+    choice = choose(models, context.holdout(HOLDOUT_TRIPS), context.calendar)
+    revise(context, choice.model)
+    return choice
+
+
 def first_model(context: TrainingContext, kind: str) -> Model:
     """One that has not learned from the trips of `context.holdout(HOLDOUT_TRIPS)`."""
     if context.delegate and class_of(kind).spec.distributed:
         return context.delegate(context, kind)
-    context, recent = context.with_features(), latest(context.segments, HOLDOUT_TRIPS)
+    context, recent = context.with_features(), context.latest(HOLDOUT_TRIPS)
     model = new_model(kind, context.network, int(context.time), context.features)
     if model.spec.scheme == "epochs":
         return thin_training.train(model, context, context.trips(recent))
@@ -61,8 +69,12 @@ def choose(models: Mapping[str, Model], holdout: pl.DataFrame, calendar: Calenda
 def revise(context: TrainingContext, model: Model) -> Model:
     """Once a model has been judged, a gentle pass over all the recent trips teaches it the held-out ones too."""
     if model.spec.scheme:
-        recent = latest(context.segments, HOLDOUT_TRIPS)
+        recent = context.latest(HOLDOUT_TRIPS)
         fit(
-            model, model, replace(context, features=model.features).replay([recent]), trip_count(recent), REVISION_SCALE
+            model,
+            model,
+            replace(context, features=model.features).replay([recent]),
+            context.count(recent),
+            REVISION_SCALE,
         )
     return model

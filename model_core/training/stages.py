@@ -11,7 +11,7 @@ from dseta.model_core.models.base import Model
 from dseta.model_core.models.layers import Embedding
 from dseta.model_core.models.weights import clone, fork
 from dseta.model_core.training.context import TrainingContext, batch_for
-from dseta.model_core.training.history import Segment, latest, replay_order, trip_count
+from dseta.model_core.training.history import Segment, latest, replay_order
 from dseta.model_core.training.optimizer import fit
 
 DISTILLATION = 0.5
@@ -22,8 +22,8 @@ FORGETTING, FORGOTTEN = 0.5, 1e-4
 def initial(context: TrainingContext, model: Model, withheld: Sequence[Segment] = ()) -> Model:
     """From nothing, on all the stored days. The fewer the trips, the more passes."""
     model.admit(context.labels(context.segments))
-    passes = [context.segments] * min(math.ceil(600 / trip_count(context.segments) ** 0.5), 6)
-    fit(model.to(context.device), model, context.replay(passes, withheld), sum(map(trip_count, passes)), 1)
+    passes = [context.segments] * min(math.ceil(800 / context.count(context.segments) ** 0.5), 9)
+    fit(model.to(context.device), model, context.replay(passes, withheld), sum(map(context.count, passes)), 1)
     return model.cpu()
 
 
@@ -45,7 +45,7 @@ def nightly(context: TrainingContext, last_night: Model, distillation: float = D
     context = context.with_features(last_night.features)
     teacher = last_night if context.features == last_night.features else clone(last_night, context.features)
     model = clone(teacher).admit(context.labels(passes[0] + passes[1]))
-    trips = sum(map(trip_count, passes))
+    trips = sum(map(context.count, passes))
     scale = NIGHTLY_SCALE * min(1, trips / 150_000) ** 0.5
     # Each trip is replayed night after night, so tables that forgot nothing would come to know it by heart.
     for table in model.modules():
@@ -64,7 +64,7 @@ def last_hour(context: TrainingContext) -> pl.DataFrame:
     their usual time, and one that arrives sooner than that may count towards the next hour.
     """
     recent = [segment for segment in context.segments if segment.end >= context.time - HOUR_S and segment.trips]
-    if not recent:
+    if not context.count(recent):
         return pl.DataFrame()
     due = pl.col("depart") + pl.max_horizontal("duration_s", (2 * pl.col("link_sum_s")).clip(upper_bound=HOUR_S))
     return context.trips(recent, recent).filter(due.is_between(context.time - HOUR_S, context.time, closed="right"))

@@ -9,12 +9,13 @@ import polars as pl
 
 from dseta.model_core.arrays import Flags, Floats, Ints
 from dseta.model_core.errors import InputError
-from dseta.model_core.events.fields import FIELDS, Field, features_among
+from dseta.model_core.events.fields import ENDS, FIELDS, Field, features_among
 from dseta.model_core.validation.ids import as_ids, parse_ids, parse_lists, rows_with
 from dseta.model_core.validation.numbers import out_of_range, parse_numbers
-from dseta.model_core.validation.raw import JSON_MARK, LINE, MISSING, ROW, UNREADABLE, Broken, is_text, present
+from dseta.model_core.validation.raw import JSON_MARK, LINE, MISSING, ROW, UNREADABLE, Broken, is_text, present, trimmed
 from dseta.model_core.validation.times import parse_times
 
+_WORDS = "true", "false"
 NOT_IDS = "must hold only ids, each text or an integer"
 
 
@@ -73,6 +74,11 @@ class Checks:
                 self._cause[rows & self.good] = len(self._causes)
                 self._causes.append((field, reason))
 
+    def refuse_as(self, other: Checks, rows: Flags) -> None:
+        """Take over the faults that other checks of the same frame found in these rows."""
+        for number, (field, reason) in enumerate(other._causes[1:], 1):
+            self.refuse(field, {reason: rows & (other._cause == number)})
+
     def number(self, name: str, required: bool = False, unit: float = 1.0) -> Floats:
         field = _declared(name)
         values, broken = parse_numbers(self._columns[name]) if name in self else (np.full(len(self), np.nan), {})
@@ -86,13 +92,22 @@ class Checks:
         self.refuse(field, broken | ({MISSING: np.isnan(values)} if required else {}))
         return np.where(np.any([*broken.values()], axis=0), np.nan, values)
 
+    def flag(self, field: str) -> Flags:
+        if field not in self:
+            return np.zeros(len(self), bool)
+        column = self._columns[field]
+        words = trimmed(column).str.to_lowercase() if column.dtype == pl.Boolean or is_text(column) else None
+        true, false = (np.zeros(len(self), bool) if words is None else words.eq_missing(w).to_numpy() for w in _WORDS)
+        self.refuse(field, {"must be true or false": present(column) & ~true & ~false})
+        return true
+
     def label(self, name: str) -> pl.Series:
         """As text. One of a team's own may also be true or false."""
         if name not in self:
             return self.nulls(pl.String())
         field, column = _declared(name), self._columns[name]
         if name not in FIELDS and (column.dtype == pl.Boolean or is_text(column)):
-            column = column.cast(pl.String).replace({JSON_MARK + word: word for word in ("true", "false")})
+            column = column.cast(pl.String).replace({JSON_MARK + word: word for word in _WORDS})
         ids, broken = parse_ids(column)
         self.refuse(field.key, broken)
         return ids.cast(pl.String)
@@ -135,7 +150,9 @@ def _declared(name: str) -> Field:
 def require_columns(raw: pl.DataFrame, fields: Iterable[str], source: str, one_of: Sequence[str] = ()) -> None:
     """A table without a required column is an error of its own, not one reject for every row."""
     missing = [field for field in fields if field not in raw]
-    if missing := missing + ([] if any(field in raw for field in one_of) else [*one_of[:1]]):
+    if one_of and not any(field in raw for field in one_of):
+        missing.append(f"{one_of[0]} (or {' and '.join(ENDS)})")
+    if missing:
         if UNREADABLE in raw and not raw[UNREADABLE].has_nulls() and len(raw):
             raise InputError(f"{source}, line {raw[LINE][0]}: the line {raw[UNREADABLE][0]}, and no other can be read")
         found = ", ".join(name for name in raw.columns if not name.startswith("#"))[:300] or "none"

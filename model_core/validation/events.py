@@ -10,20 +10,22 @@ import polars as pl
 
 from dseta.model_core.arrays import Floats, Ints, flatten, nest_or_null
 from dseta.model_core.errors import InputError
-from dseta.model_core.events.fields import FIELDS, MAX_DURATION_S, MAX_SPEED_KMH, RECORD_CHARS, ROUTE_FORMS
+from dseta.model_core.events.fields import ENDS, FIELDS, MAX_DURATION_S, MAX_SPEED_KMH, RECORD_CHARS, ROUTE_FORMS
 from dseta.model_core.events.layout import KMH_PER, SECONDS_PER, STANDARD, Kind, LayoutSettings
 from dseta.model_core.events.records import READINGS, SLOT_S, TRIPS, Events, Reject, stacked
 from dseta.model_core.roads.network import Network
 from dseta.model_core.validation.checks import Checks, require_columns
 from dseta.model_core.validation.numbers import out_of_range
 from dseta.model_core.validation.raw import JSON_MARK, TEXT, follow_paths
-from dseta.model_core.validation.routes import check_query, check_route, inner_length_m, single
+from dseta.model_core.validation.routes import check_query, inner_length_m, single
 
 MAX_REJECTS = 500_000  # in one table; past this the table as a whole is wrong
 
+_WHERE = (*ROUTE_FORMS, *(f"planned_{form}" for form in ROUTE_FORMS), "origin", "origin_lon")  # a table needs one
 TOO_FAST = f"is too short: the route would be driven at over {MAX_SPEED_KMH} km/h"
 BAD_ARRIVAL = f"must be from 1 to {MAX_DURATION_S} seconds after depart"
 NOT_ONE_EACH = "must hold one time for each link"
+ROUTES = "links", "planned_links"
 NOT_THE_DURATION = "must add up to about duration_s"
 
 
@@ -43,13 +45,17 @@ class EventRules:
         depart, duration_s, time = trip_times(checks, self.zone, self.layout)
         columns = check_query(checks, self.network, features)
         columns |= {"trip_id": trip_id, "time": time, "depart": depart, "duration_s": single(duration_s)}
-        links, offsets = flatten(columns["links"])
-        too_fast = inner_length_m(links, offsets, self.network.length_m) * (3.6 / MAX_SPEED_KMH) > duration_s
+        _, offsets = flatten(columns["links"])
+        ends = (self.network.project(np.column_stack([columns[f"{end}_lon"], columns[f"{end}_lat"]])) for end in ENDS)
+        driven_m = np.select(
+            [columns[name].is_not_null().to_numpy() for name in ROUTES],
+            [inner_length_m(*flatten(columns[name]), self.network.length_m) for name in ROUTES],
+            np.hypot(*np.subtract(*ends).T),
+        )
+        too_fast = driven_m * (3.6 / MAX_SPEED_KMH) > duration_s
         checks.refuse("arrive" if "arrive" in self.layout.trips else "duration_s", {TOO_FAST: too_fast})
-        start_m, end_m = np.full((2, len(checks)), np.nan)
         columns |= {
             "link_times_s": nest_or_null(*_check_link_times(checks, offsets, duration_s, unit)),
-            "planned_links": check_route(checks, self.network, start_m, end_m, "planned_"),
             "baseline_eta_s": single(checks.number("baseline_eta_s", unit=unit)),
         }
         return checks.good_rows({name: columns[name] for name in (*TRIPS, *(field.name for field in features))})
@@ -97,7 +103,7 @@ def in_layout(raw: pl.DataFrame, layout: LayoutSettings, kind: Kind, source: str
     """With each field under its own name. Given its `source`, it must have the required ones."""
     rows = follow_paths(raw, layout.paths(kind))
     if source:
-        require_columns(rows, layout.required(kind), source, ROUTE_FORMS if kind == "trips" else ())
+        require_columns(rows, layout.required(kind), source, _WHERE if kind == "trips" else ())
     return rows
 
 

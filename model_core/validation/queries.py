@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -17,17 +17,20 @@ import pyarrow as pa
 
 from dseta.model_core.arrays import offsets_of
 from dseta.model_core.errors import InputError, QueryError
-from dseta.model_core.events.fields import MAX_ROUTE_LINKS, QUERY, Features, context
-from dseta.model_core.events.records import Routes, label_key
+from dseta.model_core.events.fields import FIELDS, MAX_ROUTE_LINKS, POINTS, QUERY, Features, context
+from dseta.model_core.events.records import Question, Routes, label_key
 from dseta.model_core.roads.link_index import keys_of_texts, pack_keys
 from dseta.model_core.roads.network import Network
 from dseta.model_core.validation.checks import Checks
 from dseta.model_core.validation.ids import MAX_ID_BYTES
+from dseta.model_core.validation.points import on_map
 from dseta.model_core.validation.raw import NOT_AN_OBJECT, column_of, from_arrow
 from dseta.model_core.validation.routes import ROUTE_FAULTS, TOO_MANY, check_query, resolve, route_faults
 from dseta.model_core.validation.times import seconds_of
 
 Parsed = tuple[Routes, dict[int, QueryError]]
+_PLANNED, _POINTS, _DRIVEN = map(int, Question)
+_MOST_DEGREES, _HEADING = FIELDS["origin"].high, FIELDS["heading"]
 
 
 def parse_queries(
@@ -58,6 +61,12 @@ def parse_queries(
 
     routes = plain.routes(network)
     codes = route_faults(routes.links, routes.offsets, routes.numbers, network.length_m).tolist()
+    if routes.points is not None:
+        usable = on_map(network, routes.points[:, 0:2]) & on_map(network, routes.points[:, 2:4])
+        for row in np.flatnonzero(routes.question == Question.POINTS).tolist():
+            codes[row] = 0
+            if not usable[row]:  # the column rules say why
+                odd[positions[row]], positions[row] = cast(Mapping[str, Any], queries[positions[row]]), -1
     if not odd and not any(codes):
         return routes, errors
 
@@ -68,7 +77,7 @@ def parse_queries(
         odd_positions = list(odd)
         errors |= {odd_positions[row]: error for row, error in faults.items()}
         routes, positions = Routes.joined([routes, more]), positions + [at for at in odd if at not in errors]
-    rows = sorted((row for row, at in enumerate(positions) if at not in errors), key=positions.__getitem__)
+    rows = sorted((row for row, at in enumerate(positions) if at >= 0 and at not in errors), key=positions.__getitem__)
     return routes.take(np.array(rows, np.int64)), dict(sorted(errors.items()))
 
 
@@ -84,12 +93,16 @@ class _Plain:
     def __init__(self, features: Features) -> None:
         self._features, (self._label_fields, self._number_fields) = features, _context(features)
         self._keys, self._offsets, self._depart = list[bytes](), [0], list[float]()
-        self._labels, self._numbers = list[int](), list[float]()
+        self._labels, self._numbers, self._questions = list[int](), list[float](), list[int]()
+        self._points: dict[int, list[float]] = {}
 
     def add(self, query: Mapping[str, Any], zone: ZoneInfo, now: float) -> bool:
         """Add the query if each of its values is of the usual type and within its limits."""
         links, depart = query["links"], query.get("depart")
         if type(links) is not list or (keys := pack_keys(links)) is None:
+            return False
+        as_driven, points = query.get("as_driven"), None if links else _plain_points(query)
+        if not (as_driven is None or as_driven is False or (as_driven is True and links)) or not (links or points):
             return False
         if depart is not None and type(depart) not in (str, float, int, datetime):
             return False
@@ -113,6 +126,9 @@ class _Plain:
             if number is not None and not (type(number) in (float, int) and low <= number <= high):
                 return False
             numbers.append(math.nan if number is None else number)
+        if points:
+            self._points[len(self._depart)] = points
+        self._questions.append(_POINTS if points else _DRIVEN if as_driven else _PLANNED)
         self._keys.append(keys)
         self._offsets.append(self._offsets[-1] + len(links))
         self._depart.append(now if math.isnan(depart) else depart)
@@ -121,14 +137,32 @@ class _Plain:
         return True
 
     def routes(self, network: Network) -> Routes:
+        points = np.full((len(self._depart), len(POINTS)), np.nan) if self._points else None
+        if points is not None:
+            points[list(self._points)] = list(self._points.values())
         return Routes(
             network.index.of_keys(np.frombuffer(b"".join(self._keys), np.int64)),
             np.array(self._offsets, np.int64),
             np.array(self._depart, np.float64),
             np.array(self._labels, np.int64).reshape(-1, len(self._label_fields)),
             np.array(self._numbers, np.float32).reshape(-1, len(self._number_fields)),
+            np.array(self._questions, np.int8),
             self._features,
+            points,
         )
+
+
+def _plain_points(query: Mapping[str, Any]) -> list[float] | None:
+    origin, destination, heading = query.get("origin"), query.get("destination"), query.get("heading")
+    if not (type(origin) is list and type(destination) is list and len(origin) == len(destination) == 2):
+        return None
+    if not query.keys().isdisjoint(POINTS[:-1]):
+        return None
+    if not all(type(degrees) is float and abs(degrees) <= _MOST_DEGREES for degrees in origin + destination):
+        return None
+    if heading is not None and not (type(heading) in (int, float) and _HEADING.low <= heading <= _HEADING.high):
+        return None
+    return [*origin, *destination, math.nan if heading is None else heading]
 
 
 def _with_links(query: object, network: Network) -> Mapping[str, Any]:
@@ -168,5 +202,10 @@ def _with_keys(links: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
 def _parse_frame(raw: pl.DataFrame, network: Network, zone: ZoneInfo, now: float, features: Features) -> Parsed:
     checks = Checks(raw)
     columns = {"depart": np.nan_to_num(checks.time("depart", zone), nan=now), **check_query(checks, network, features)}
+    as_driven, unrouted = checks.flag("as_driven"), columns["links"].is_null().to_numpy()
+    checks.refuse("as_driven", {"needs a route": as_driven & unrouted})
+    columns["question"] = np.where(unrouted, _POINTS, np.where(as_driven, _DRIVEN, _PLANNED)).astype(np.int8)
     errors = {row: QueryError(field, reason) for row, field, reason in checks.faults()}
-    return Routes.of(checks.good_rows(columns)).having(features), errors
+    unused = ["planned_links", *(() if (unrouted & checks.good).any() else POINTS)]
+    routes = Routes.of(checks.good_rows({name: column for name, column in columns.items() if name not in unused}))
+    return routes.having(features), errors

@@ -10,17 +10,18 @@ import polars as pl
 from dseta.model_core.arrays import Floats, Ints, nest_or_null, offsets_of
 from dseta.model_core.arrays.kernels import kernel
 from dseta.model_core.errors import QueryError
-from dseta.model_core.events.fields import END, MAX_ROUTE_LINKS, ROUTE_FORMS, START, Features, context
+from dseta.model_core.events.fields import END, MAX_ROUTE_LINKS, POINTS, ROUTE_FORMS, START, Features, context
 from dseta.model_core.matching.route_formats import Route, route_of
 from dseta.model_core.roads.network import Network
 from dseta.model_core.validation.checks import Checks
 from dseta.model_core.validation.ids import split_list
+from dseta.model_core.validation.points import check_points, has_points
 from dseta.model_core.validation.raw import JSON_MARK, parse_json
 
 # Two maps give the same road slightly different lengths.
 OFFSET_SLACK, OFFSET_SLACK_M = 1.1, 25.0
 
-EMPTY = "is missing or empty"
+EMPTY = "is missing or empty; give a route, or an origin and a destination"
 TOO_MANY = f"must hold at most {MAX_ROUTE_LINKS} links"
 MOSTLY_UNKNOWN = "is mostly links that the network lacks"
 # The field and reason for each code of `route_faults`, from 1.
@@ -34,15 +35,25 @@ ROUTE_FAULTS = (
 
 
 def check_query(checks: Checks, network: Network, features: Features) -> dict[str, Any]:
-    """The columns of `QUERIES` but `depart`, and those of the features."""
+    """The columns of `QUERIES` but `depart`, and those of the features; and a trip's `planned_links`."""
     labels = {field.name: checks.label(field.name) for field in context("label", features)}
     numbers = {field.name: single(checks.number(field.name)) for field in context("number", features)}
-    links = check_route(checks, network, numbers["start_offset_m"], numbers["end_offset_m"])
-    return {"links": links, **labels, **numbers}
+    start_m, end_m = numbers["start_offset_m"], numbers["end_offset_m"]
+    links = check_route(checks, network, start_m, end_m)
+    unrouted = links.is_null().to_numpy()
+    # Without a route as driven, the offsets are those of the plan.
+    of_plan = [np.where(unrouted, each, np.nan) for each in (start_m, end_m)]
+    plans = check_route(checks, network, of_plan[0], of_plan[1], "planned_")
+    start_m[unrouted], end_m[unrouted] = of_plan[0][unrouted], of_plan[1][unrouted]
+    unrouted = unrouted & plans.is_null().to_numpy()
+    pointed = has_points(checks)
+    checks.refuse("links", {EMPTY: unrouted & ~pointed})
+    points = check_points(checks, network, unrouted) if pointed.any() else np.full((len(checks), len(POINTS)), np.nan)
+    return {"links": links, "planned_links": plans, **labels, **numbers, **dict(zip(POINTS, points.T, strict=True))}
 
 
 def check_route(checks: Checks, network: Network, start_m: Floats, end_m: Floats, prefix: str = "") -> pl.Series:
-    """Each route as rows of the network. A shape fills in the offsets that are missing. Only a plan may be absent."""
+    """Each route as rows of the network. A shape fills in the offsets that are missing."""
     ids, offsets = checks.id_list(f"{prefix}links")
     links = network.index.of_column(ids)
     if forms := {form: checks.raw[prefix + form] for form in ROUTE_FORMS[1:] if prefix + form in checks}:
@@ -61,8 +72,8 @@ def check_route(checks: Checks, network: Network, start_m: Floats, end_m: Floats
     numbers[:, START], numbers[:, END] = start_m, end_m
     if (codes := route_faults(links, offsets, numbers, network.length_m)).any():
         for code, (field, reason) in enumerate(ROUTE_FAULTS, 1):
-            if not (prefix and reason == EMPTY):
-                checks.refuse(prefix + field, {reason: codes == code})
+            if reason != EMPTY:
+                checks.refuse(prefix * (field == "links") + field, {reason: codes == code})
     return nest_or_null(links, offsets)
 
 

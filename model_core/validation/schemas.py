@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from dseta.model_core.events.fields import MAX_ROUTE_LINKS, READING, ROUTE_FORMS, TRIP, Features, Field
+from dseta.model_core.events.fields import ENDS, MAX_ROUTE_LINKS, POINTS, READING, ROUTE_FORMS, TRIP, Features, Field
 from dseta.model_core.events.messages import Alert
 from dseta.model_core.events.records import Reject
 from dseta.model_core.validation.ids import MAX_ID_BYTES, MAX_SHARED_CHARS
@@ -30,7 +30,9 @@ _NULL: Schema = {"type": "null"}
 _OF_KIND: dict[str, Schema] = {
     "id": ID,
     "label": ID,
+    "flag": {"type": "boolean"},
     "time": TIME,
+    "point": {"type": "array", "items": _DEGREES, "minItems": 2, "maxItems": 2, "description": "[lon, lat]"},
     "links": {"type": "array", "items": ID, "minItems": 1, "maxItems": MAX_ROUTE_LINKS},
     "osm_nodes": {"type": "array", "items": {"type": "integer"}, "minItems": 2},
     "geojson": {"type": "object", "description": "A LineString, or a Feature that holds one."},
@@ -60,8 +62,12 @@ def _declared(description: str, fields: Sequence[Field], arrays: Collection[str]
 
 
 def routed_schema(description: str, fields: Sequence[Field]) -> Schema:
-    """Of a trip or a query, which needs a route in some form."""
-    forms = [{"required": [form], "properties": {form: {"not": _NULL}}} for form in ROUTE_FORMS]
+    """Of a trip or a query, which needs a route in some form, or two points."""
+    routes = [[field.name] for field in fields if field.kind in ROUTE_FORMS]
+    forms = [
+        {"required": names, "properties": {name: {"not": _NULL} for name in names}}
+        for names in (*routes, list(ENDS), POINTS[:-1])
+    ]
     return _declared(description, fields) | {"anyOf": forms}
 
 

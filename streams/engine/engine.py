@@ -24,9 +24,9 @@ from dseta.model_core.events.records import SLOT_S, Events
 from dseta.model_core.releases.release import UNTRAINED, Release
 from dseta.model_core.releases.snapshot import Snapshot, encode_network
 from dseta.model_core.roads.network import Network
+from dseta.model_core.routing.observation import observe
 from dseta.model_core.settings import LearningSettings
 from dseta.model_core.traffic.live import HINDSIGHT_S, MEMORY_S, Entries, LiveTraffic
-from dseta.model_core.traffic.observation import observe
 from dseta.model_core.traffic.probes import readings_from
 from dseta.model_core.training.context import TrainingContext
 from dseta.model_core.training.history import worth_keeping
@@ -41,7 +41,7 @@ from dseta.streams.engine.jobs import Job
 from dseta.streams.engine.schedule import Schedule
 from dseta.streams.engine.stats import Stats
 from dseta.streams.engine.takeover import BEHIND, known_network
-from dseta.streams.engine.timeline import SCORES, Timeline
+from dseta.streams.engine.timeline import Timeline
 from dseta.streams.trainer import delegate
 
 
@@ -248,23 +248,23 @@ class Engine:
         readings = self._hour.unseen(taken, since)
         self.stats.counts["duplicate_readings"] += len(taken) - len(readings)
         readings = self._with_probes(trips, readings)
-        observed = observe(self._traffic, self._timeline.profiles(), trips, readings, since)
+        observed = observe(self._traffic, self._timeline.profiles(), trips, readings, since, self.settings.ask)
         self._traffic, self._state.now = observed.traffic, stop
         if len(trips) or len(readings):
             self._state.heard_at = stop
         if len(readings):
             newest = float(readings["slot"].to_numpy().max() + 1) * SLOT_S
             self._state.traffic_at = max(self._state.traffic_at or 0, newest)
-        if len(trips):
-            trips = self._timeline.score(observed.trips, self._traffic)
-            if backlog := self.backlogs.get("trips"):
-                backlog.add(transaction, self._timeline.with_answers(trips))
-            if self._timeline.live.release.version != UNTRAINED and self.stats.error.add(trips):
+        if len(examples := observed.examples):
+            examples = self._timeline.score(examples, self.calendar)
+            if self._timeline.live.release.version != UNTRAINED and self.stats.add(examples):
                 mean_s = self.stats.error.means()["mae_s"]
                 self._alert(
                     transaction, "drift", f"the live error has risen, and is now {mean_s:.0f} s on the latest trips"
                 )
-        self._hour.add(transaction, trips, readings)
+        if len(trips) and (backlog := self.backlogs.get("trips")):
+            backlog.add(transaction, self._timeline.with_answers(trips, examples))
+        self._hour.add(transaction, trips, examples, readings)
         return observed.entries
 
     def _with_probes(self, trips: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:
@@ -280,14 +280,15 @@ class Engine:
 
     def _close_hour(self, transaction: Transaction, end: int) -> None:
         live = self._timeline.live
-        trips, ratio = self._hour.close(transaction, end, live.release.profile)
+        examples, ratio = self._hour.close(transaction, end, live.release.profile)
         if ratio is not None:
             message = (
                 f"the last hour's trips took {ratio:.2g} times their link-time sum; it is kept but not learned from"
             )
             self._alert(transaction, "hour-quarantined", message)
-        elif trips is not None:
-            scored = trips.select("duration_s", *SCORES[1:3]).drop_nans().to_numpy().T
+        elif len(examples):
+            answered = ~np.isnan(examples["eta_s"].to_numpy())
+            scored = (examples[name].to_numpy()[answered] for name in ("question", "duration_s", "p10_s", "p90_s"))
             self._timeline.serve(transaction, end, live.release, live.calibration.after(*scored))
 
         counts, self._counted = self.stats.counts - self._counted, self.stats.counts.copy()

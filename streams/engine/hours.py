@@ -8,8 +8,8 @@ import polars as pl
 
 from dseta.model_core.events.calendar import Calendar
 from dseta.model_core.events.records import SLOT_S, stacked
+from dseta.model_core.routing.observation import beyond_any_jam
 from dseta.model_core.traffic.live import HINDSIGHT_S
-from dseta.model_core.traffic.observation import beyond_any_jam
 from dseta.model_core.traffic.profile import Profile
 from dseta.model_core.training.history import Segment, trip_count
 from dseta.replay_store.keyspaces import Transaction
@@ -23,8 +23,12 @@ class OpenHour:
     def __init__(self, store: Store, calendar: Calendar) -> None:
         self._store, self._calendar = store, calendar
         self._trips, self._readings = Rows(store.open_trips), Rows(store.open_readings)
+        self._examples = Rows(store.open_examples)
 
-    def add(self, transaction: Transaction, trips: pl.DataFrame, readings: pl.DataFrame) -> None:
+    def add(
+        self, transaction: Transaction, trips: pl.DataFrame, examples: pl.DataFrame, readings: pl.DataFrame
+    ) -> None:
+        self._examples.add(transaction, examples)
         self._trips.add(transaction, trips)
         self._readings.add(transaction, readings)
 
@@ -36,25 +40,32 @@ class OpenHour:
                 readings = readings.join(stored, on=["slot", "link"], how="anti", maintain_order="left")
         return readings
 
-    def close(self, transaction: Transaction, end: int, profile: Profile) -> tuple[pl.DataFrame | None, float | None]:
-        """Returns its trips, if any, and the ratio to the link-time sum if that has them quarantined."""
-        frames, parts = self._trips.take(transaction, math.inf), self._readings.take(transaction, math.inf)
-        if not frames and not parts:
-            return None, None
+    def close(self, transaction: Transaction, end: int, profile: Profile) -> tuple[pl.DataFrame, float | None]:
+        """Returns its examples, and the ratio to the link-time sum if that has them quarantined."""
+        trips, examples, readings = (
+            stacked(rows.take(transaction, math.inf) or [pl.DataFrame()])
+            for rows in (self._trips, self._examples, self._readings)
+        )
+        if trips.is_empty() and readings.is_empty():
+            return examples, None
+        if len(trips):  # so that nothing depends on the order in which they came
+            trips = trips.sort("time", "trip_id")
+            examples = examples.sort("time", "trip_id", "question") if len(examples) else examples
         today = self._calendar.day(end - 1)
-        days, trips, ratio = {today: pl.DataFrame()}, None, None
-        if frames:
-            trips = stacked(frames)
-            ratio = beyond_any_jam(trips) if profile.trips[0] >= TRUSTED_PROFILE_TRIPS else None
-            # A late trip joins the day on which it arrived.
-            arrived = self._calendar.days(trips["depart"].to_numpy() + trips["duration_s"].to_numpy() - 1).clip(
-                max=today
-            )
-            days |= {day: trips.filter(arrived == day) for day in set(arrived.tolist())}
-        for day, part in sorted(days.items()):
-            readings = pl.concat(parts) if parts and day == today else None
-            self._store.add(transaction, Segment(end, day, len(part), ratio is not None), part, readings)
-        return trips, ratio
+        ratio = beyond_any_jam(examples) if profile.trips[0] >= TRUSTED_PROFILE_TRIPS else None
+        of_trips, of_examples = self._by_day(trips, today), self._by_day(examples, today)
+        for day in sorted({today, *of_trips}):
+            part, its_examples = (days.get(day, pl.DataFrame()) for days in (of_trips, of_examples))
+            segment = Segment(end, day, len(part), ratio is not None)
+            self._store.add(transaction, segment, part, its_examples, readings if day == today else None)
+        return examples, ratio
+
+    def _by_day(self, trips: pl.DataFrame, today: int) -> dict[int, pl.DataFrame]:
+        """A late trip joins the day on which it arrived."""
+        if trips.is_empty():
+            return {}
+        days = self._calendar.days(trips["depart"].to_numpy() + trips["duration_s"].to_numpy() - 1).clip(max=today)
+        return {day: trips.filter(days == day) for day in set(days.tolist())}
 
 
 def reverse_quarantine(store: Store, transaction: Transaction) -> bool:

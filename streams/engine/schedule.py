@@ -9,7 +9,7 @@ from dseta.model_core.models.base import LinkSum
 from dseta.model_core.releases.release import UNTRAINED, Release
 from dseta.model_core.settings import LearningSettings
 from dseta.model_core.training.cross_fit import FEWEST_TRIPS
-from dseta.model_core.training.history import trip_count
+from dseta.model_core.training.history import lack_examples, trip_count
 from dseta.model_core.training.rounds import GROWN_TRIPS, outgrown
 from dseta.replay_store.keyspaces import Transaction
 from dseta.replay_store.state import EngineState
@@ -66,7 +66,9 @@ class Schedule:
         sound = [segment for segment in segments if segment.trips and not segment.quarantined]
         trips, hours = trip_count(sound), len({segment.end for segment in sound})
         first = not live.grown_on and all(stage != "initial" for stage, _ in self._state.due)
-        if (night or first) and hours >= FEWEST_HOURS and outgrown(live, trips, self._settings):
+        if live.grown_on and not self._state.due and lack_examples(sound):  # its model knows only routes as driven
+            return "initial"
+        if (night or first) and hours >= FEWEST_HOURS and outgrown(live, sound, self._settings):
             return "initial"
         # Until there is a model, the profile is fitted again whenever the trips have doubled.
         doubled = not live.grown_on and max(2 * live.profile.trips[0], FEWEST_TRIPS) <= trips < GROWN_TRIPS

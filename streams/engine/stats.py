@@ -8,6 +8,8 @@ import polars as pl
 from river import drift, stats, utils
 
 from dseta.model_core.accuracy.metrics import absolute_errors_s, percentage_errors, within_interval
+from dseta.model_core.arrays import Floats
+from dseta.model_core.events.records import Question
 
 WINDOW_TRIPS = 2000
 DRIFT_TRIPS = 100  # to each value that the detector sees
@@ -27,10 +29,8 @@ class LiveError:
         """mae_s, mape, coverage and link_sum_mae_s; in shadow mode, baseline_mae_s and baseline_difference_s too."""
         return {name: mean.obj.get() for name, mean in list(self._means.items())}
 
-    def add(self, scored: pl.DataFrame) -> bool:
+    def add(self, columns: Floats) -> bool:
         """True if the error has drifted upwards."""
-        names = "duration_s", "eta_s", "p10_s", "p90_s", "scored_link_sum_s", "baseline_eta_s"
-        columns = np.array([scored[name].to_numpy() for name in names], np.float64)
         actual, eta, p10, p90, link_sum, baseline = columns[:, ~np.isnan(columns[1])]
         error = absolute_errors_s(actual, eta)
         for name, values in {
@@ -65,4 +65,15 @@ class Stats:
     rejects: Counter[str] = field(default_factory=Counter)  # by the field at fault
     alerts: Counter[str] = field(default_factory=Counter)  # by kind
     rounds: Counter[tuple[str, bool]] = field(default_factory=Counter)  # by stage, and whether accepted
-    error: LiveError = field(default_factory=LiveError)
+    error: LiveError = field(default_factory=LiveError)  # of the question that each trip is taken to have asked
+    by_question: dict[str, LiveError] = field(default_factory=dict)
+
+    def add(self, scored: pl.DataFrame) -> bool:
+        """True if `error` has drifted upwards."""
+        names = "duration_s", "eta_s", "p10_s", "p90_s", "link_sum_s", "baseline_eta_s"
+        columns, questions = np.array([scored[name].to_numpy() for name in names], float), scored["question"].to_numpy()
+        for question in set(questions.tolist()):
+            self.by_question.setdefault(Question(question).name.lower(), LiveError()).add(
+                columns[:, questions == question]
+            )
+        return self.error.add(columns[:, scored["asked"].to_numpy()])

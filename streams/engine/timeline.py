@@ -1,7 +1,8 @@
 """What was being served at each recent moment, so that a trip meets the version that was live when it left."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cache
+from itertools import groupby
 from typing import cast
 
 import numpy as np
@@ -10,17 +11,15 @@ import polars as pl
 from dseta.model_core.accuracy.calibration import Calibration
 from dseta.model_core.arrays.bundle import unpack
 from dseta.model_core.errors import InputError
-from dseta.model_core.events.calendar import DAY_S
-from dseta.model_core.events.fields import features_among
+from dseta.model_core.events.calendar import DAY_S, Calendar
 from dseta.model_core.events.messages import Stage, Verdict
-from dseta.model_core.events.records import TRIPS, Routes, as_planned
+from dseta.model_core.events.records import Question
 from dseta.model_core.releases.release import UNTRAINED, Release
 from dseta.model_core.roads.network import Network
-from dseta.model_core.roads.route_shape import shape_of
-from dseta.model_core.traffic.inputs import Inputs, link_time_sum
-from dseta.model_core.traffic.live import HINDSIGHT_S, LiveTraffic
-from dseta.model_core.traffic.observation import spans, within_hindsight
-from dseta.model_core.traffic.profile import Profile
+from dseta.model_core.routing.observation import spans, within_hindsight
+from dseta.model_core.traffic.inputs import Inputs
+from dseta.model_core.traffic.live import HINDSIGHT_S
+from dseta.model_core.traffic.profile import Profiles
 from dseta.replay_store.keyspaces import Transaction
 from dseta.replay_store.state import StoredPeriod
 from dseta.replay_store.store import Store
@@ -41,19 +40,15 @@ class Timeline:
         self._store, self._network = store, network
         load = cache(self.load)
         stored = store.timeline() or [StoredPeriod(0, UNTRAINED, ())]
-        self._periods = [Period(start, load(version), Calibration(*factors)) for start, version, factors in stored]
+        self._periods = [Period(start, load(version), Calibration.of(factors)) for start, version, factors in stored]
 
     @property
     def live(self) -> Period:
         return self._periods[-1]
 
-    def profiles(self) -> list[tuple[float, Profile]]:
-        before = [None, *(period.release.profile for period in self._periods)]
-        return [
-            (p.start, p.release.profile)
-            for p, last in zip(self._periods, before, strict=False)
-            if p.release.profile is not last
-        ]
+    def profiles(self) -> list[tuple[float, Profiles]]:
+        runs = groupby(self._periods, lambda period: period.release.profile)
+        return [(first.start, first.release.profiles) for first in (next(run) for _, run in runs)]
 
     def serve(self, transaction: Transaction, start: float, release: Release, calibration: Calibration) -> None:
         if release is not self.live.release and release.version != UNTRAINED:
@@ -61,7 +56,7 @@ class Timeline:
         periods = [*(period for period in self._periods if period.start < start), Period(start, release, calibration)]
         oldest = max(sum(period.start <= start - HINDSIGHT_S for period in periods) - 1, 0)
         self._periods = periods[oldest:]
-        stored = [(period.start, period.release.version, astuple(period.calibration)) for period in self._periods]
+        stored = [(period.start, period.release.version, period.calibration.factors) for period in self._periods]
         transaction.put(self._store.state, "timeline", stored)
 
     def adopt(self, transaction: Transaction, start: float, release: Release, calibration: Calibration) -> None:
@@ -106,36 +101,31 @@ class Timeline:
         transaction.delete(self._store.verdicts, version)
         transaction.delete(self._store.releases, version)
 
-    def score(self, trips: pl.DataFrame, traffic: LiveTraffic) -> pl.DataFrame:
-        """Arrived trips, with the answers that they would have been given; NaN for those that left too long ago."""
-        depart = trips["depart"].to_numpy()
-        answers = np.full((len(trips), 4), np.nan, np.float32)
-        planned = as_planned(trips)
-        stored = Inputs.of(trips) if planned is trips else None
-        for at, rows in spans([period.start for period in self._periods], depart):
+    def score(self, examples: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
+        """With the answers that they would have been given; NaN for those that left too long ago."""
+        inputs, answers = Inputs.of(examples), np.full((len(examples), len(SCORES)), np.nan, np.float32)
+        depart, as_driven = inputs.routes.depart, inputs.routes.question == Question.DRIVEN
+        for at, span in spans([period.start for period in self._periods], depart):
             period = self._periods[at]
-            if stored:
-                inputs, link_sum_s = stored.take(rows), trips["link_sum_s"].to_numpy()[rows]
-            else:
-                shape = shape_of(routes := Routes.of(planned[rows]), self._network)
-                inputs = traffic.inputs(period.release.profile, routes, shape)
-                link_sum_s = link_time_sum(self._network, inputs, shape.share)
-            answers[rows, :3] = period.calibration.seconds(period.release.model.answer(inputs, traffic.calendar))
-            answers[rows, 3] = link_sum_s
-        answers[~within_hindsight(depart, trips["time"].to_numpy())] = np.nan
-        return trips.with_columns(map(pl.Series, SCORES, answers.T, strict=True))
+            for driven in set(as_driven[span].tolist()):
+                asked = inputs.take(rows := span[as_driven[span] == driven])
+                output = period.release.estimator(driven).model.answer(asked, calendar)
+                answers[rows] = period.calibration.seconds(output, asked.routes.question)
+        answers[~within_hindsight(depart, examples["time"].to_numpy())] = np.nan
+        return examples.hstack(list(map(pl.Series, SCORES, answers.T, strict=True)))
 
-    def with_answers(self, scored: pl.DataFrame) -> pl.DataFrame:
-        """The trips' own fields, and as `answer` what they were just scored with."""
+    def with_answers(self, trips: pl.DataFrame, scored: pl.DataFrame) -> pl.DataFrame:
+        """The trips, and as `answer` what they were just scored with."""
+        if scored.is_empty():
+            return trips.drop("time")
+        scored = scored.filter("asked", pl.col("eta_s").is_not_nan())
         versions = np.empty(len(scored), object)
         for at, rows in spans([period.start for period in self._periods], scored["depart"].to_numpy()):
             versions[rows] = self._periods[at].release.version
-        answer = pl.struct(*SCORES[:3], model_version=pl.Series(versions.tolist()))
-        return scored.select(
-            *TRIPS,
-            *(f.name for f in features_among(scored.columns)),
-            answer=pl.when(pl.col("eta_s").is_not_nan()).then(answer),
-        ).drop("time")
+        answer = pl.struct(*SCORES, model_version=pl.Series(versions.tolist(), dtype=pl.String))
+        return trips.drop("time").join(
+            scored.select("trip_id", answer=answer), "trip_id", "left", maintain_order="left"
+        )
 
 
-SCORES = ("eta_s", "p10_s", "p90_s", "scored_link_sum_s")
+SCORES = ("eta_s", "p10_s", "p90_s")

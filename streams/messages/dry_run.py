@@ -13,9 +13,14 @@ import polars as pl
 from confluent_kafka import Message, TopicPartition
 
 from dseta.model_core.arrays import Ints, flatten
+from dseta.model_core.events.calendar import Calendar
 from dseta.model_core.events.layout import Kind
-from dseta.model_core.events.records import SLOT_S, Events, Reject
+from dseta.model_core.events.records import SLOT_S, Events, Reject, Routes
 from dseta.model_core.roads.network import Network
+from dseta.model_core.roads.route_shape import Measure, shape_of
+from dseta.model_core.routing.questions import Logged, routes_for
+from dseta.model_core.traffic.live import LiveTraffic
+from dseta.model_core.traffic.profile import Profile
 from dseta.serving.kafka import BrokerError, Cluster, broker_errors, offset_range, partition_count, read_range
 from dseta.streams.kafka.topic_reader import batch_of
 from dseta.streams.messages.avro import Registry
@@ -66,11 +71,20 @@ def describe(events: Events, network: Network, zone: ZoneInfo) -> Iterator[str]:
     trips, readings = events.trips, events.readings
     yield f"{len(trips):,} trips and {len(readings):,} readings accepted; {len(events.rejects):,} rejected"
     if len(trips):
-        links, offsets = flatten(trips["links"])
-        duration_s = trips["duration_s"].to_numpy()
-        speed_kmh = 3.6 * np.add.reduceat(network.length_m[links], offsets[:-1]) / duration_s
-        medians = f"median {np.median(duration_s):,.0f} s at {np.median(speed_kmh):.0f} km/h"
-        yield f"trips: {_span(trips['depart'], zone)}; {medians}; {_unknown(links)}"
+        routes = _routes(trips, network, zone)
+        found, duration_s = np.diff(routes.offsets) > 0, trips["duration_s"].to_numpy()
+        length_m = shape_of(routes.take(np.flatnonzero(found)), network).measures[:, Measure.LENGTH_M]
+        speed_kmh = 3.6 * length_m / duration_s[found]
+        medians = f"median {np.median(duration_s):,.0f} s" + (
+            f" at {np.median(speed_kmh):.0f} km/h" if found.any() else ""
+        )
+        given, pointed = (
+            flatten(pl.concat([trips["links"], trips["planned_links"]]))[0],
+            (trips["links"].is_null() & trips["planned_links"].is_null()).sum(),
+        )
+        notes = [_unknown(given)] * bool(len(given)) + [f"{pointed:,} have only two points"] * bool(pointed)
+        notes += [f"{(~found).sum():,} have no way between their ends"] * (not found.all())
+        yield "; ".join([f"trips: {_span(trips['depart'], zone)}", medians, *notes])
     if len(readings):
         span = _span(readings["slot"].cast(pl.Float64) * SLOT_S, zone)
         speed_kmh = np.median(readings["speed_kmh"].to_numpy())
@@ -84,6 +98,12 @@ def describe(events: Events, network: Network, zone: ZoneInfo) -> Iterator[str]:
         record = first.record[:SHOWN_CHARS]
         yield f"\n{len(rejects):>7,}  {first.source}: {first.field or 'the record'} {first.reason}"
         yield f"         first at {place}: {record if record.isprintable() else json.dumps(record)}"
+
+
+def _routes(trips: pl.DataFrame, network: Network, zone: ZoneInfo) -> Routes:
+    """The most that each trip says of its route, or else the way between its points at the speed limits."""
+    logged, traffic = Logged.of(trips, network), LiveTraffic.empty(network, Calendar.of(zone))
+    return routes_for(logged, logged.asked("driven"), traffic, Profile.blank(network))
 
 
 def _span(times: pl.Series, zone: ZoneInfo) -> str:

@@ -6,6 +6,7 @@ Pseudonyms are numbered in order of appearance, so there is no key to lose and n
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 import msgspec
@@ -17,10 +18,13 @@ from dseta.model_core.errors import InputError
 from dseta.model_core.events.fields import LABELS
 from dseta.model_core.events.layout import Kind
 from dseta.model_core.events.records import label_key
+from dseta.model_core.models.base import Model
 from dseta.model_core.models.layers import Vocabulary
 from dseta.model_core.models.weights import clone
+from dseta.model_core.releases.release import Estimator
 from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.traffic.live import HINDSIGHT_S, LiveTraffic
+from dseta.model_core.traffic.profile import Profile
 from dseta.model_core.validation.raw import JSON_ERRORS, parse_json, value_at
 from dseta.streams.messages.decoding import split_records
 from dseta.streams.recordings.archive import KINDS, slices
@@ -135,7 +139,7 @@ def _masked_bytes(value: bytes) -> bytes:
 
 def _rekeyed(served: Snapshot, keys: Mapping[int, int]) -> Snapshot:
     """A model knows a driver by a checksum of the id, which could be guessed. It keeps only the labels that occur."""
-    release, profile = served.release, served.release.profile
+    release = served.release
     keys = {**keys, **{key: key for key in (label_key(field.name, "") for field in release.model.features)}}
 
     def renamed(known: Ints) -> tuple[Ints, Ints]:
@@ -144,13 +148,16 @@ def _rekeyed(served: Snapshot, keys: Mapping[int, int]) -> Snapshot:
         new, old = np.array([(0, 0), *rows]).T.copy()
         return new, old
 
-    drivers, rows = renamed(profile.drivers)
-    model, profile = clone(release.checkpoint.model), replace(profile, drivers=drivers, habits=profile.habits[rows])
-    for module in model.modules():
-        if isinstance(module, Vocabulary):
-            module.keys, rows = renamed(module.keys)
-            module.weight.data = module.weight.data[rows]
-    rekeyed = replace(release.checkpoint, model=model, profile=profile)
+    def anonymous(profile: Profile, model: Model) -> Estimator:
+        drivers, rows = renamed(profile.drivers)
+        model, profile = clone(model), replace(profile, drivers=drivers, habits=profile.habits[rows])
+        for module in model.modules():
+            if isinstance(module, Vocabulary):
+                module.keys, rows = renamed(module.keys)
+                module.weight.data = module.weight.data[rows]
+        return Estimator(profile, model)
+
+    rekeyed = replace(release.checkpoint, estimators=tuple(starmap(anonymous, release.checkpoint.estimators)))
     if release.parent:
         rekeyed = rekeyed.changed(release.encode())
     # How each driver has fared in the last hours is keyed in the same way.

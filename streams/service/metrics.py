@@ -69,4 +69,8 @@ def _engine_metrics(stats: Stats) -> Iterator[Metric]:
     error = GaugeMetricFamily("dseta_live_error", "Means over the latest trips.", labels=["measure"])
     for measure, mean in stats.error.means().items():
         error.add_metric([measure], mean)
-    yield from (rejects, alerts, rounds, error)
+    asked = GaugeMetricFamily("dseta_question_error", "The same, for each question.", labels=["question", "measure"])
+    for question, live in dict(stats.by_question).items():
+        for measure, mean in live.means().items():
+            asked.add_metric([question, measure], mean)
+    yield from (rejects, alerts, rounds, error, asked)

@@ -41,7 +41,7 @@ def delays_pct(snapshot: Snapshot) -> Ints:
 
     def seconds(time: float, week_slot: int) -> Floats:
         times, week_slots = np.full(len(links), float(time)), np.full(len(links), week_slot)
-        inputs = traffic.link_inputs(snapshot.release.profile, links, times, week_slots)
+        inputs = traffic.link_inputs(snapshot.release.profiles.driven, links, times, week_slots)
         return link_seconds(network, links, inputs)
 
     now = seconds(snapshot.clock, traffic.calendar.week_slots(np.array([float(snapshot.clock)]))[0])

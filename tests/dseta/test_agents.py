@@ -13,7 +13,7 @@ from dseta.model_core.events.records import Events, Reject
 from dseta.model_core.releases.release import UNTRAINED
 from dseta.simulator import TINY
 from tests.docs.test_manual import blocks
-from tests.support.engines import between, open_engine, stored_trips
+from tests.support.engines import between, open_engine, stored_examples
 from tests.support.processes import started
 from tests.support.serving import call, eventually
 from tests.support.updates import tiny_city
@@ -54,7 +54,7 @@ def test_trips_come_with_the_users_link_ids_and_the_answer_that_they_were_scored
         engine.ingest(between(events, stop=TINY.time_of(0, 16)))
         engine.run_until(TINY.time_of(0, 16))
         eventually(lambda: lags(engine, "trips") == lags(engine, "verdicts") == [0], 20)
-        stored = dict(stored_trips(engine.store).select("trip_id", "eta_s").iter_rows())
+        stored = dict(stored_examples(engine.store).filter("asked").select("trip_id", "eta_s").iter_rows())
         assert verdicts == [verdict for _, verdict in engine.store.verdicts.items()] != []
     by_id = {trip["trip_id"]: trip for trip in trips}
     assert len(trips) == len(stored)

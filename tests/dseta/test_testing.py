@@ -9,11 +9,12 @@ from typer.testing import CliRunner
 import dseta
 from dseta.cli import app
 from dseta.model_core.events.layout import LayoutSettings
+from dseta.streams.recordings.pseudonyms import pseudonymised
 from dseta.streams.recordings.recorder import served_at
 from dseta.testing import Replay
 from tests.support.recordings import a_trip, at, tiny_recording, with_messages
 from tests.support.serving import about
-from tests.support.updates import sample_updates
+from tests.support.updates import sample_updates, tiny_city
 
 
 @pytest.fixture(scope="module")
@@ -121,3 +122,15 @@ def test_the_plugin_imports_nothing_until_it_is_used():
     )
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert set(imported.split()) == {"dseta", "dseta.pytest_plugin"}
+
+
+def test_a_trip_of_two_points_is_recorded_learned_from_and_will_do_as_a_query(dseta_replay, tmp_path):
+    (ends,) = tiny_city()[0].between_points().trips.head(1).select("origin", "destination").to_dicts()
+    recording = with_messages(tiny_recording(6, 12), [a_trip(7, links=None, **ends)], time=at(7))
+    pseudonymised(recording).save(tmp_path / "points.dseta")
+    replay = dseta_replay(tmp_path / "points.dseta")
+    (trip,) = replay.trips()
+    assert trip.items() >= ends.items()
+    replay.advance(hours=2)
+    assert replay.predict(trip)["distance_m"] > 0
+    assert not replay.rejects

@@ -3,12 +3,15 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import ANY
 from zoneinfo import ZoneInfo
 
 import msgspec
 import pytest
 
 from dseta.model_core.events.messages import Verdict
+from dseta.model_core.events.records import Question
+from dseta.model_core.releases.snapshot import ANSWERS
 from dseta.model_core.settings import LearningSettings
 from dseta.replay_store.check import check
 from dseta.replay_store.store import Store
@@ -17,7 +20,7 @@ from dseta.serving.topic import MANIFEST_KEY, Manifest
 from dseta.streams.engine import Engine
 from dseta.streams.engine.takeover import known_network
 from dseta.testing import Replay
-from tests.support.engines import in_outbox
+from tests.support.engines import in_outbox, stored_examples
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("*/expected.json")), ids=lambda path: path.parent.name)
@@ -31,8 +34,10 @@ def expected(folder):
 
 
 def about(answers):
+    """Later versions say more."""
     return [
-        each | {name: pytest.approx(each[name], rel=1e-3) for name in ("eta_s", "p10_s", "p90_s")} for each in answers
+        dict.fromkeys(ANSWERS, ANY) | each | {name: pytest.approx(each[name], rel=1e-3) for name in ANSWERS[:3]}
+        for each in answers
     ]
 
 
@@ -45,8 +50,9 @@ def test_a_store_opens_and_learning_goes_on(folder, expected, tmp_path):
         assert Served(engine.snapshot(), 0).answer(expected["queries"]) == about(expected["answers"])
         engine.run_until(engine.now + 86_400)
         verdicts = in_outbox(engine, Verdict)
-    assert (verdicts[0].stage, verdicts[0].accepted) == ("hourly", True)
-    assert any(verdict.accepted for verdict in verdicts if verdict.stage != "hourly")
+        questions = set(stored_examples(store)["question"])
+    assert (verdicts[0].stage, verdicts[0].accepted) == ("initial", True)  # for the questions that it lacked
+    assert questions == set(Question)
 
 
 def test_a_serving_topic_is_followed(folder, expected):

@@ -12,7 +12,7 @@ from dseta.replay_store.store import Store
 def test_a_batch_that_fails_stores_nothing(tmp_path):
     def fail(store):
         with store.transaction() as transaction:
-            store.add(transaction, Segment(3600, 0, 1), pl.DataFrame({"trip_id": ["a"]}))
+            store.add(transaction, Segment(3600, 0, 1), pl.DataFrame({"trip_id": ["a"]}), pl.DataFrame())
             raise RuntimeError
 
     with Store(tmp_path) as store, pytest.raises(RuntimeError):

@@ -7,10 +7,11 @@ import pytest
 import shapely
 from prometheus_client import CollectorRegistry
 
-from dseta.model_core.events.fields import ROUTE_FORMS
+from dseta.model_core.events.fields import ENDS, POINTS, ROUTE_FORMS
 from dseta.serving.api import MAX_BATCH, MAX_QUERY_BYTES, eta_handlers
 from dseta.serving.http import App
 from dseta.serving.predictor import Predictor, Served
+from dseta.simulator.streets import CENTRE
 from tests.support.serving import about, call, running
 
 
@@ -161,4 +162,6 @@ def test_the_openapi_document_describes_the_server(run, port):
         beyond = rule["maximum"] + 1 if "maximum" in rule else "x" * (rule.get("maxLength", 0) + 1)
         beyond = query["links"][:1] * (rule["maxItems"] + 1) if name == "links" else beyond
         rest = {} if name in ROUTE_FORMS[1:] else query
+        if name in (*ENDS, *POINTS):
+            rest = dict.fromkeys(ENDS, CENTRE)
         assert call(port, "/v1/eta", {**rest, name: beyond})[1]["error"]["field"] == name

@@ -81,7 +81,7 @@ def test_an_unusable_update_changes_nothing(run, monkeypatch):
     with pytest.raises(dseta.FormatError):
         predictor.apply([*rest, replace(rest[-1], payload=b"not safetensors")])
     with monkeypatch.context() as patch:
-        patch.setattr(Snapshot, "predict", lambda _, routes: np.full((len(routes), 3), np.nan))
+        patch.setattr(Snapshot, "answer", lambda _, inputs: np.full((len(inputs), 3), np.nan))
         with pytest.raises(dseta.FormatError, match="not finite"):
             predictor.apply(rest)
     assert predictor.predict_batch(run.queries) == before
@@ -108,7 +108,7 @@ def test_a_base_is_refused_for_one_bad_number_on_any_link(run):
 
 def test_a_route_on_which_the_model_overflows_gets_an_error_of_its_own(run, monkeypatch):
     predictor = run.predictor()
-    monkeypatch.setattr(Snapshot, "predict", lambda *_: np.array([[2.0, 1, 3], [2, 1, np.inf]]))
+    monkeypatch.setattr(Snapshot, "predict", lambda *_: np.array([[2.0, 1, 3, 9, 1], [2, 1, np.inf, 9, 1]]))
     bad, good, wild = predictor.predict_batch([{}, *run.queries[:2]])
     assert (bad["error"]["field"], good["eta_s"]) == ("links", 2)
     assert "no finite answer" in wild["error"]["reason"]

@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 
 from dseta.model_core.models.weights import new_model
+from dseta.model_core.releases.release import Estimator
 from dseta.model_core.releases.snapshot import decode_network
 from dseta.model_core.roads.line_graph import line_graph
 from dseta.model_core.roads.places import places
+from dseta.model_core.routing.router import learned
 from dseta.model_core.settings import KINDS
 from dseta.serving.predictor import Served, advance
 from dseta.serving.shared_metrics import nameless_file
@@ -86,15 +88,16 @@ def test_sender_and_receiver_map_one_copy_of_each_table_and_a_slot_resends_none_
         arrays = [
             *(network.length_m, network.ends, network.index._rows, network.links["length_m"].to_numpy()),
             *(line_graph(network).target, places(network).attributes, release.profile.feed),
+            learned(network, release.profiles.driven).landmarks,
             *(weight.detach().numpy() for weight in release.model.parameters()),
-            *(snapshot.traffic.journals["link_feed"].log.entries, snapshot.table.rows.numpy()),
+            *(snapshot.traffic.journals["link_feed"].log.entries, *(rows.numpy() for rows in snapshot.table.rows)),
         ]
         files = shared_files()
         return [[files[span] for span in files if array.ctypes.data in span] for array in arrays]
 
     assert files_of(received) == files_of(relay.sent)
     assert all(files_of(received))
-    assert files_of(received)[:-2] == files_of(first)[:-2]
+    assert files_of(received)[:-3] == files_of(first)[:-3]
     assert files_of(received)[-1] != files_of(first)[-1]
 
 
@@ -109,6 +112,7 @@ def test_memory_is_shared_without_a_temporary_folder_and_leaves_no_name(monkeypa
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_model_can_be_shared(run, kind):
     snapshot = advance(None, run.updates[0])
-    snapshot = replace(snapshot, release=replace(snapshot.release, model=new_model(kind, snapshot.network)))
+    estimator = Estimator(snapshot.release.profile, new_model(kind, snapshot.network))
+    snapshot = replace(snapshot, release=replace(snapshot.release, estimators=(estimator,)))
     expected, _ = Served(snapshot, math.inf).times(run.queries)
     assert np.array_equal(Relay().pass_on(snapshot).times(run.queries)[0], expected)

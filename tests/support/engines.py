@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import polars as pl
 
+from dseta.model_core.events.records import stacked
 from dseta.model_core.models.weights import weights_of
 from dseta.replay_store.store import Store
 from dseta.simulator import TINY
@@ -49,6 +50,11 @@ def in_outbox(engine, kind):
 
 def stored_trips(store):
     return pl.concat([store.trips(segment) for segment in store.segments() if segment.trips])
+
+
+def stored_examples(store):
+    counts = [(segment, driven, count) for segment in store.segments() for driven, count in enumerate(segment.examples)]
+    return stacked(store.examples(segment, bool(driven)) for segment, driven, count in counts if count)
 
 
 def same_weights(model, other):

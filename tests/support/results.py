@@ -26,7 +26,7 @@ def result_of(city):
     network, trips = read_city(city)
     expected = pl.col("expected_s")
     trips = trips.with_columns(
-        eta_s=expected, p10_s=0.82 * expected, p90_s=1.19 * expected, model_version=pl.lit("v1"), planned=False
+        eta_s=expected, p10_s=0.82 * expected, p90_s=1.19 * expected, model_version=pl.lit("v1"), question=0
     )
     rng = np.random.default_rng(0)
     others = {

@@ -12,6 +12,7 @@ from rich.progress import Progress
 import dseta
 from dseta.evaluation.backtest import backtest
 from dseta.model_core.errors import InputError
+from dseta.model_core.events.records import Question
 from dseta.model_core.settings import LearningSettings
 from dseta.simulator import TINY
 from tests.support.engines import between
@@ -21,8 +22,8 @@ END = TINY.time_of(3, 3)
 ANSWER = ["trip_id", "eta_s", "p10_s", "p90_s", "model_version"]
 
 
-def run(events, test_from=TEST_FROM, **options):
-    settings = LearningSettings(model="wide-deep")
+def run(events, test_from=TEST_FROM, ask=None, **options):
+    settings = LearningSettings(model="wide-deep", ask=ask)
     return backtest(tiny_city()[1], ZONE, events, test_from, settings, Progress(disable=True), **options).result
 
 
@@ -73,12 +74,20 @@ def test_each_ablation_takes_out_its_own_part(result):
         assert variants[name][~first_day] != pytest.approx(full[~first_day], rel=1e-5)
 
 
-def test_a_trip_is_scored_on_its_planned_route(events, result):
+def test_a_trip_is_scored_on_its_planned_route(events):
     planned = events.trips.with_columns(planned_links=pl.col("links").list.head(2))
     scored = run(between(replace(events, trips=planned), stop=TINY.time_of(2, 9))).trips
-    both = scored.join(result.trips, on="trip_id").filter(pl.col("links_right").list.len() > 8)
-    assert scored["planned"].all()
-    assert (both["eta_s"] < both["eta_s_right"]).all()
+    assert (scored["question"] == Question.PLANNED).all()
+    assert scored["links"].equals(scored["planned_links"])
+
+
+@pytest.mark.parametrize("ask", ["planned", "points"])
+def test_the_route_that_a_trip_went_on_to_drive_does_not_reach_its_prediction(events, ask):
+    morning, links = between(events, stop=TINY.time_of(2, 8)), pl.col("links")
+    last = pl.col("trip_id") == morning.trips.sort("depart")["trip_id"][-1]
+    there_and_back = pl.when(last).then(pl.concat_list(links, links.list.reverse(), links)).otherwise(links)
+    detoured = morning.trips.with_columns(links=there_and_back, link_times_s=pl.when(~last).then("link_times_s"))
+    assert run(replace(morning, trips=detoured), ask=ask).trips[ANSWER].equals(run(morning, ask=ask).trips[ANSWER])
 
 
 def test_a_test_period_without_trips_is_an_error(events):

@@ -75,9 +75,8 @@ def test_the_tree_follows_a_change_at_once_and_lightgbm_after_local_midnight(cit
     assert rise(MIDNIGHT, "lightgbm") > 1.1
 
 
-def test_answers_follow_the_rows_and_the_planned_route(city, predict, answers):
-    detoured = city[1].with_columns(planned_links="links", links=pl.concat_list("links", "links"))
-    again = predict(detoured.sample(fraction=1, shuffle=True, seed=0))
+def test_answers_follow_the_rows(city, predict, answers):
+    again = predict(city[1].sample(fraction=1, shuffle=True, seed=0))
     assert again.sort("trip_id")["river", "lightgbm"].equals(answers.sort("trip_id")["river", "lightgbm"])
 
 

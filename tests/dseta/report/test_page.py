@@ -17,7 +17,7 @@ def report(result, tmp_path_factory):
     hostile = replace(
         result,
         title=HOSTILE,
-        trips=result.trips.with_columns(vehicle_type=pl.lit(HOSTILE), planned=pl.row_index() < 400),
+        trips=result.trips.with_columns(vehicle_type=pl.lit(HOSTILE), question=(pl.row_index() >= 400).cast(pl.Int8)),
         ablations={HOSTILE: variant},
         failure_sweep={0.25: variant},
         verdicts=[
@@ -45,7 +45,7 @@ def test_the_page_shows_the_metrics_and_says_how_they_came_about(report):
     page, metrics, _ = report
     assert f"{metrics['overall']['mae_s']:.1f} s" in page.inner_text("#models .ours")
     assert page.locator("#models td.better").count() == 2
-    assert "planned route for 400 trips, and on the route as driven for 2,000 trips" in page.inner_text("#route")
+    assert "the planned route (400) and two points (2,000). No plan was logged for 400" in page.inner_text("#route")
     assert "25% fail" in page.inner_text("#failures")
     assert page.is_visible("text=Simulated data")
 

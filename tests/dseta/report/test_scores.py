@@ -65,7 +65,9 @@ def test_updates_and_routes_are_counted(result):
         Verdict(1.7e9, stage, "v", "wide-deep", 10, accepted, "")
         for stage, accepted in (("initial", True), ("hourly", True), ("hourly", True), ("hourly", False))
     ]
-    metrics = measure(replace(result, trips=result.trips.with_columns(planned=pl.row_index() < 5), verdicts=verdicts))
+    metrics = measure(
+        replace(result, trips=result.trips.with_columns(question=2 * (pl.row_index() >= 5)), verdicts=verdicts)
+    )
     assert metrics["updates"]["hourly"] == {"accepted": 2, "refused": 1}
-    assert metrics["scored_on"] == {"planned_route": 5, "driven_route": 2395}
+    assert metrics["scored_on"] == {"planned_route": 5, "two_points": 0, "driven_route": 2395}
     assert metrics["verdicts"][0]["time"] == "2023-11-14T23:13:20+01:00"

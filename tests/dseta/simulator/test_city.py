@@ -55,7 +55,7 @@ def test_routes_are_connected_and_link_times_add_up(links, route_links, new_road
 
 
 def test_durations_scatter_around_the_truth_without_bias():
-    city = simulate(DEMO, 0)
+    city = simulate(replace(DEMO, plans=False), 0)
     trips = city.trips.with_columns(city.truth["incident"], ratio=city.trips["duration_s"] / city.truth["expected_s"])
     assert 0.08 < trips["ratio"].std() < 0.2
     for group in ("incident", "weather", "vehicle_type"):

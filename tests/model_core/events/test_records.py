@@ -18,7 +18,7 @@ def test_a_column_of_labels_has_the_keys_of_its_values(labels, skipped):
 @given(st.lists(st.integers(1, 30)), st.integers(1, 50))
 def test_runs_hold_every_route_once_and_in_order(counts, links):
     rows, offsets = np.arange(len(counts)), offsets_of(np.array(counts, np.int64))
-    routes = Routes(np.arange(offsets[-1]), offsets, rows * 1.0, rows[:, None], rows[:, None] * 2.0)
+    routes = Routes(np.arange(offsets[-1]), offsets, rows * 1.0, rows[:, None], rows[:, None] * 2.0, rows % 3)
     runs = routes.runs(links)
     assert np.concatenate([rows[run] for run in runs]).tolist() == rows.tolist()
     for run in runs:

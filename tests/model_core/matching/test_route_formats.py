@@ -112,10 +112,11 @@ NODES = network_of(
         ([2, 3, 3, 4, 3], (["a", "back"], 100, 100)),
         ([3, 4, 5, 6, 4, 5], (["a", "loop", "loop"], 200, 30)),
         ([99, 2, 3, 4], (["a"], 100, 300)),
+        ([97, 98, 99, 1, 2, 3, 4, 3, 2, 1], ([None, "a", "back"], np.nan, 300)),
     ],
 )
 def test_node_ids_give_links_and_offsets(nodes, expected):
-    assert ask(NODES, osm_nodes=nodes) == (expected[0], pytest.approx(expected[1]), pytest.approx(expected[2]))
+    assert ask(NODES, osm_nodes=nodes) == (expected[0], *(pytest.approx(each, nan_ok=True) for each in expected[1:]))
 
 
 @pytest.mark.parametrize("nodes", ["1 2", [1], [[1, 2]], [1, None], [1, 2**70], [7, 8, 9], [1, 1]])

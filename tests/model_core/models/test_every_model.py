@@ -11,7 +11,7 @@ from dseta.model_core.arrays import nest
 from dseta.model_core.events.records import Routes
 from dseta.model_core.models.dagrn import PublishedDagrn
 from dseta.model_core.models.weights import clone, new_model
-from dseta.model_core.releases.release import Release
+from dseta.model_core.releases.release import Estimator, Release
 from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.releases.throttle import Throttle
 from dseta.model_core.settings import KINDS
@@ -41,7 +41,7 @@ def model(request, context, trained, monkeypatch):
 
 @pytest.fixture
 def snapshot(context, model):
-    release = Release("v", context.time, Profile.blank(context.network), model)
+    release = Release("v", context.time, (Estimator(Profile.blank(context.network), model),))
     return Snapshot(release, LiveTraffic.empty(context.network, context.calendar), Calibration(), context.time)
 
 
@@ -52,7 +52,7 @@ def routes(context):
 
 
 def test_answers_are_finite_and_in_order(snapshot, routes):
-    eta, p10, p90 = snapshot.predict(routes).T
+    eta, p10, p90 = snapshot.predict(routes).T[:3]
     assert ((p10 > 0) & (p10 < eta) & (eta < p90) & np.isfinite(p90)).all()
 
 
@@ -66,10 +66,10 @@ def test_a_table_does_not_depend_on_the_turns_that_it_was_encoded_in(snapshot):
 
 
 def test_a_large_batch_is_answered_in_runs_of_a_bounded_number_of_routes(snapshot, routes, monkeypatch):
-    warm, sizes, combine = snapshot.warmed(snapshot.clock), [], Snapshot._combine
+    warm, sizes, combine = snapshot.warmed(snapshot.clock), [], Snapshot._time
     whole = warm.predict(routes)
     monkeypatch.setattr("dseta.model_core.releases.snapshot.ROUTES_TO_COMBINE", 4)
-    monkeypatch.setattr(Snapshot, "_combine", lambda *given: sizes.append(len(given[-1])) or combine(*given))
+    monkeypatch.setattr(Snapshot, "_time", lambda *given: sizes.append(len(given[1])) or combine(*given))
     assert warm.predict(routes) == pytest.approx(whole, rel=1e-4)
     assert len(routes) == sum(sizes) <= 5 * len(sizes)
 

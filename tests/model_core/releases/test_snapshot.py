@@ -25,7 +25,7 @@ def routes(snapshot, *ahead_s):
 
 def test_the_cached_and_the_direct_path_agree(snapshot):
     asked, warm = routes(snapshot, 0, 299, 300, -1, 7200), snapshot.warmed(snapshot.clock + 10)
-    assert warm.table.covers(asked.depart).mean() == 0.4
+    assert warm.table.start == snapshot.clock  # so it serves the first two of each five
     assert warm.predict(asked) == pytest.approx(snapshot.predict(asked), rel=1e-5)
 
 
@@ -42,7 +42,7 @@ def test_live_traffic_fades_out_of_a_departure_hours_ahead(snapshot):
     now, later = (
         replace(asked, labels=0 * asked.labels) for asked in (routes(snapshot, 0), routes(snapshot, 3 * 3600))
     )
-    assert (snapshot.predict(now) != calm.predict(now)).all()
+    assert (snapshot.predict(now) != calm.predict(now))[:, :3].all()
     assert np.array_equal(snapshot.predict(later), calm.predict(later))
 
 

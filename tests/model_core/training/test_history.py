@@ -28,5 +28,5 @@ def test_latest_takes_the_fewest_segments_that_suffice():
     assert [len(latest(days(5, 10), trips)) for trips in (1, 10, 11, 999)] == [1, 1, 2, 5]
 
 
-def test_a_busy_city_keeps_its_window_and_a_thin_one_twelve_weeks():
-    assert [len(worth_keeping(days(200, trips), 200, 28)) for trips in (10_000, 500, 10)] == [28, 50, 84]
+def test_a_busy_city_keeps_its_window_and_a_thin_one_half_a_year():
+    assert [len(worth_keeping(days(200, trips), 200, 28)) for trips in (10_000, 2000, 10)] == [28, 50, 180]

@@ -1,11 +1,11 @@
-from dataclasses import replace
-
 import pytest
 
 from dseta.model_core.models.weights import new_model
-from dseta.model_core.releases.release import Release
+from dseta.model_core.releases.release import Estimator, Release
 from dseta.model_core.settings import LearningSettings
+from dseta.model_core.traffic.profile import Profile
 from dseta.model_core.training import selection
+from dseta.model_core.training.history import Segment
 from dseta.model_core.training.rounds import outgrown
 
 
@@ -41,5 +41,7 @@ def test_dagrn_is_trained_only_while_trips_are_few():
 def test_a_model_is_trained_anew_when_trips_double_or_another_kind_is_wanted(
     context, setting, serving, grown_on, trips, expected
 ):
-    release = replace(Release.untrained(context.network), model=new_model(serving, context.network), grown_on=grown_on)
-    assert outgrown(release, trips, LearningSettings(model=setting)) == expected
+    release = Release(
+        "v", 0, (Estimator(Profile.blank(context.network), new_model(serving, context.network)),), grown_on
+    )
+    assert outgrown(release, [Segment(0, 0, trips)], LearningSettings(model=setting)) == expected

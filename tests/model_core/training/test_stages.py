@@ -13,7 +13,7 @@ from dseta.model_core.traffic.inputs import Inputs, link_time_sum
 from dseta.model_core.traffic.live import LiveTraffic
 from dseta.model_core.training import guard, stages
 from dseta.model_core.training.context import TrainingContext, held_out
-from dseta.model_core.training.cross_fit import fit_profile
+from dseta.model_core.training.cross_fit import fit_profiles
 from dseta.simulator import TINY
 from tests.support.engines import between, open_engine, same_weights
 from tests.support.updates import tiny_city
@@ -61,7 +61,7 @@ def test_an_hourly_change_holds_only_the_links_that_were_driven(engine, model):
 def test_the_hours_share_out_the_trips_and_none_favours_the_quick(engine):
     hours = [stages.last_hour(engine.context("hourly", end)) for end in TINY.time_of(1, 6) + 3600 * np.arange(8)]
     trips = pl.concat([hour.with_columns(hour=at) for at, hour in enumerate(hours)])
-    assert trips["trip_id"].is_unique().all()
+    assert trips["trip_id", "question"].is_unique().all()
     assert (trips["depart"] + 2 * trips["link_sum_s"] <= TINY.time_of(1, 6) + 3600 * trips["hour"]).all()
     assert not held_out(trips).any()
 
@@ -121,6 +121,6 @@ def test_stored_history_is_no_easier_than_trips_that_the_profile_never_saw(engin
         inputs = LiveTraffic.empty(network, engine.calendar).inputs(profile, routes, shape)
         return abs(link_time_sum(network, inputs, shape.share) - trips["duration_s"].to_numpy()).mean()
 
-    fitted = fit_profile(network, engine.calendar, context.history, context.segments)
+    (fitted,) = fit_profiles(context, 1)
     in_sample, untrained = error(fitted), error(fitted.blank(network))
     assert in_sample < (trips["link_sum_s"] - trips["duration_s"]).abs().mean() < untrained

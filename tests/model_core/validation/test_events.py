@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 from dseta.model_core.errors import InputError
+from dseta.model_core.events.fields import POINTS
 from dseta.model_core.events.records import READINGS, SLOT_S, TRIPS
 from dseta.model_core.validation import events_of
 from tests.support.street import NOON, READING, STREET, TRIP, ZONE
@@ -23,7 +24,7 @@ def test_a_trip_keeps_every_field():
     trips = trips_of(context | {"driver_id": 100.0, "planned_links": ["100", "999"]}).trips
     assert trips.schema == TRIPS
     inner = {"time": NOON + 60, "links": [1, 2, 3], "driver_id": "100", "planned_links": [1, 0]}
-    assert trips.to_dicts() == [TRIP | context | inner]
+    assert trips.drop(POINTS).to_dicts() == [TRIP | context | inner]
 
 
 def test_trips_are_ordered_by_when_they_became_known_and_ties_keep_their_order():

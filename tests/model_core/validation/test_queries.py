@@ -113,6 +113,6 @@ def test_dicts_and_tables_give_the_same_routes_and_errors(queries):
     (routes, errors), (expected, expected_errors) = parse(queries), parse(table)
     assert errors == expected_errors
     np.testing.assert_equal(astuple(routes), astuple(expected))
-    assert [array.dtype for array in astuple(routes)[:-1]] == [array.dtype for array in astuple(expected)[:-1]]
+    assert [array.dtype for array in astuple(routes)[:-2]] == [array.dtype for array in astuple(expected)[:-2]]
     assert np.isfinite(routes.depart).all()
     assert not np.isinf(routes.numbers).any()

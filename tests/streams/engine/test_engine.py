@@ -10,7 +10,7 @@ import pytest
 
 from dseta.model_core.errors import InputError
 from dseta.model_core.events.messages import Alert, Update, Verdict
-from dseta.model_core.events.records import Events, Routes
+from dseta.model_core.events.records import Events, Question, Routes
 from dseta.model_core.models.weights import fork
 from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.settings import LearningSettings
@@ -21,11 +21,20 @@ from dseta.replay_store.check import stored_readings
 from dseta.replay_store.store import Store
 from dseta.simulator import TINY
 from dseta.streams.engine import Engine
-from tests.support.engines import between, in_outbox, open_engine, same_weights, stored_trips, trained_store
+from tests.support.engines import (
+    between,
+    in_outbox,
+    open_engine,
+    same_weights,
+    stored_examples,
+    stored_trips,
+    trained_store,
+)
 from tests.support.updates import ZONE, tiny_city
 
 START, NIGHT = TINY.time_of(2), TINY.time_of(3)
 HOUR = 3600
+AS_DRIVEN = pl.lit(Question.DRIVEN.value, pl.Int8).alias("question")
 
 
 def at(hour):
@@ -44,13 +53,13 @@ def path(tmp_path):
 
 @pytest.fixture(scope="module")
 def ordinary(tmp_path_factory, events):
-    """The next day, undisturbed: the night's release, the stored trips and the outbox."""
+    """The next day, undisturbed: the night's release, the stored trips, the outbox and the stored examples."""
     with open_engine(trained_store(tmp_path_factory.mktemp("day"))) as (engine, store):
         engine.ingest(between(events, START, NIGHT))
         engine.run_until(NIGHT - 60)
         day = engine.drain()  # before the night's checkpoint supersedes its updates
         engine.run_until(NIGHT)
-        return engine.snapshot().release, stored_trips(store), day + engine.drain()
+        return engine.snapshot().release, stored_trips(store), day + engine.drain(), stored_examples(store)
 
 
 def test_a_day_brings_hourly_versions_and_then_a_nightly_one(ordinary):
@@ -68,9 +77,10 @@ def test_a_nightly_model_is_the_same_whatever_the_hourly_updates_did(path, event
         assert same_weights(engine.snapshot().release.model, ordinary[0].model)
 
 
-def test_a_trip_is_stored_with_the_inputs_and_the_answer_that_a_worker_gave_it(ordinary):
-    _, stored, outbox = ordinary
-    trips = stored.filter(pl.col("depart") >= START).sort("depart")
+@pytest.mark.parametrize("question", Question)
+def test_a_trip_is_stored_with_the_inputs_and_the_answer_that_a_worker_gave_it(ordinary, question):
+    *_, outbox, stored = ordinary
+    trips = stored.filter(pl.col("depart") >= START, question=question).sort("depart")
     updates = [message for message in outbox if isinstance(message, Update)]
     worker = Snapshot.of(updates.pop(0))
     for hour in range(24):
@@ -91,10 +101,11 @@ def test_the_inputs_stored_on_arrival_are_those_served_before_anything_later_was
         for trip in leaving.iter_slices(1):
             engine.ingest(between(events, fed, fed := trip["depart"][0]))
             engine.run_until(fed)
-            served.append(engine.snapshot().inputs(Routes.of(trip)))
+            served.append(engine.snapshot().inputs(Routes.of(trip.with_columns(AS_DRIVEN))))
         engine.ingest(between(events, fed, at(11)))
         engine.run_until(at(11))
-        stored = Inputs.of(stored_trips(store).join(leaving.select("trip_id"), on="trip_id").sort("depart", "trip_id"))
+        driven = stored_examples(store).filter(question=Question.DRIVEN)
+        stored = Inputs.of(driven.join(leaving.select("trip_id"), on="trip_id").sort("depart", "trip_id"))
     assert stored.of_links[:, 1:].any()
     assert np.array_equal(stored.of_links, np.concatenate([inputs.of_links for inputs in served]))
     assert np.array_equal(stored.of_routes, np.concatenate([inputs.of_routes for inputs in served]))
@@ -131,11 +142,16 @@ def test_a_long_trip_is_scored_with_the_version_that_was_live_when_it_left(path,
         engine.ingest(between(events, START, at(10)))
         engine.ingest(Events(a))
         engine.run_until(at(8))
-        told = engine.snapshot().predict(Routes.of(a))
+        told = engine.snapshot().predict(Routes.of(a.with_columns(AS_DRIVEN)))
         engine.run_until(at(10))
-        assert engine.snapshot().predict(Routes.of(a))[0, 0] != told[0, 0]
-        scored = stored_trips(store).filter(trip_id="A").select("eta_s", "p10_s", "p90_s").to_numpy()
-    assert scored == pytest.approx(told, rel=1e-5)
+        assert engine.snapshot().predict(Routes.of(a.with_columns(AS_DRIVEN)))[0, 0] != told[0, 0]
+        scored = (
+            stored_examples(store)
+            .filter(trip_id="A", question=Question.DRIVEN)
+            .select("eta_s", "p10_s", "p90_s")
+            .to_numpy()
+        )
+    assert scored == pytest.approx(told[:, :3], rel=1e-5)
 
 
 def test_a_late_trip_misses_its_hour_but_joins_its_day(path, events):
@@ -304,7 +320,7 @@ def test_a_round_that_began_before_a_rollback_is_void_even_if_that_is_lifted_mea
 
 @pytest.mark.parametrize("holding", [True, False])
 def test_a_night_without_a_new_model_still_publishes_a_base_and_lets_old_days_expire(path, events, holding):
-    ancient = events.trips[:1].with_columns(pl.col("time", "depart") - 100 * 24 * HOUR, trip_id=pl.lit("ancient"))
+    ancient = events.trips[:1].with_columns(pl.col("time", "depart") - 200 * 24 * HOUR, trip_id=pl.lit("ancient"))
     with open_engine(path) as (engine, store):
         if holding:
             engine.hold(engine.snapshot().version)
@@ -424,11 +440,11 @@ def test_each_local_date_has_one_night_and_no_hour_is_lost(tmp_path, events, mon
 
 
 def test_old_days_expire_and_their_trip_ids_with_them(tmp_path, events):
-    later = between(events, stop=TINY.time_of(0, 9)).trips.with_columns(pl.col("time", "depart") + 100 * 24 * HOUR)
+    later = between(events, stop=TINY.time_of(0, 9)).trips.with_columns(pl.col("time", "depart") + 200 * 24 * HOUR)
     with open_engine(tmp_path, train_from=None) as (engine, store):
         engine.ingest(Events(events.trips[len(later) : len(later) + 20]))
         engine.ingest(Events(later))
-        engine.run_until(TINY.time_of(101))
+        engine.run_until(TINY.time_of(201))
         assert set(stored_trips(store)["trip_id"]) == set(later["trip_id"]) == set(store.seen.names())
 
 

@@ -7,10 +7,11 @@ import polars as pl
 
 from dseta.model_core.events.messages import Alert, Verdict
 from dseta.model_core.events.records import Events, Routes
-from dseta.model_core.validation import network_of
+from dseta.model_core.training import history, selection
+from dseta.model_core.validation import events_of, network_of
 from dseta.simulator import TINY
 from tests.support.engines import between, in_outbox, open_engine
-from tests.support.updates import tiny_city
+from tests.support.updates import ZONE, tiny_city
 
 START = TINY.time_of(0)
 
@@ -68,3 +69,18 @@ def test_a_network_that_gains_its_geometry_is_learned_anew(tmp_path):
         engine.run_until(engine.now)
         assert [(verdict.stage, verdict.accepted) for verdict in in_outbox(engine, Verdict)] == [("initial", True)]
         assert engine.network.origin == network.origin
+
+
+def test_a_fleet_that_stops_logging_routes_keeps_one_estimator_for_them_while_they_are_stored(tmp_path, monkeypatch):
+    monkeypatch.setattr(selection, "HOLDOUT_TRIPS", 200)
+    monkeypatch.setattr(history, "THIN_TRIPS", 1)
+    city, network, routed = tiny_city()
+    points = events_of(network, ZONE, city.between_points().trips)
+    with open_engine(tmp_path, replay_days=2) as (engine, _):
+        engine.ingest(Events(between(routed, stop=TINY.time_of(1)).trips))
+        engine.ingest(points)
+        for day, estimators in ((2, 2), (4, 1)):
+            while job := engine.advance(TINY.time_of(day), newest=np.inf):
+                engine.finish(job, job.run())
+            release = engine.snapshot().release
+            assert (release.trained_at, len(release.estimators)) == (TINY.time_of(day), estimators)

@@ -121,7 +121,11 @@ def test_parquet_rows_are_counted_across_slices_and_a_float_id_is_an_integer(tmp
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("t.csv", "a,b\n1,2\n", "has no column trip_id, depart, duration_s, links; its columns are: a, b"),
+        (
+            "t.csv",
+            "a,b\n1,2\n",
+            "has no column trip_id, depart, duration_s, links .or origin and destination.; its columns are: a, b",
+        ),
         ("t.csv", CLEAN.replace("driver_id", "Links"), "has two columns named links"),
         ("t.csv", "\n", "is empty"),
         ("t.json", json.dumps([TRIP]), "is one JSON array"),

@@ -118,7 +118,7 @@ def messages(record, fields):
     return st.lists(spoilt(record, fields).map(encode) | damaged | st.binary() | st.none(), max_size=6)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # other tests' event loops may be collected here
 @pytest.mark.parametrize(
     ("decode", "schema", "strategy"),
     [

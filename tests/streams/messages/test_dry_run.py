@@ -7,8 +7,10 @@ from typer.testing import CliRunner
 
 from dseta.cli import app
 from dseta.serving.kafka import Cluster
+from tests.support.roads import grid_streets, link_table
 from tests.support.streams import send
 from tests.support.street import NOON
+from tests.support.untrained import between
 
 LAYOUT = """
 timezone = "Europe/Lisbon"
@@ -83,3 +85,13 @@ def test_a_teams_own_topics_give_the_same_and_are_left_as_they_were(check, broke
 
 def test_a_feed_for_another_map_fails_the_check(check, tmp_path):
     assert check(f"--traffic={write(SPEEDS[1:], tmp_path / 'speeds.jsonl')}").exit_code == 1
+
+
+def test_trips_of_two_points_are_given_a_speed_and_swapped_ones_a_reason(tmp_path):
+    link_table(grid_streets(6)).write_csv(tmp_path / "links.csv")
+    trip = {"trip_id": "t", "depart": NOON, "duration_s": 72} | between((100, 0), (900, 0))
+    write([trip, trip | {"origin": trip["origin"][::-1]}], tmp_path / "trips.parquet")
+    flags = [f"--network={tmp_path}/links.csv", f"--trips={tmp_path}/trips.parquet", "--timezone=UTC"]
+    output = CliRunner().invoke(app, ["check", *flags]).output
+    assert "median 72 s at 40 km/h; 1 have only two points" in output
+    assert "origin lies over 960 m from any road of the network; lon and lat look swapped" in output

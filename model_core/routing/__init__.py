@@ -1,0 +1,1 @@
+"""The router, and the route that each question about a trip is timed on."""

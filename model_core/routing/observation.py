@@ -1,0 +1,101 @@
+"""Taking in trips and readings: each trip becomes examples, with their inputs as they stood when it left."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from dseta.model_core.arrays import Flags, Floats, Ints
+from dseta.model_core.events.records import Question, Routes, by_estimator, stacked
+from dseta.model_core.roads.route_shape import shape_of
+from dseta.model_core.routing.questions import examples_of
+from dseta.model_core.settings import Ask
+from dseta.model_core.traffic.inputs import link_time_sum
+from dseta.model_core.traffic.live import BEYOND_ANY_JAM, HINDSIGHT_S, Entries, LiveTraffic
+from dseta.model_core.traffic.profile import Profile, Profiles
+
+FEWEST_TO_JUDGE = 5
+
+
+@dataclass(frozen=True)
+class Observed:
+    traffic: LiveTraffic  # with the new entries
+    entries: Entries
+    examples: pl.DataFrame  # with their inputs and `link_sum_s`
+
+
+def observe(
+    traffic: LiveTraffic,
+    profiles: Sequence[tuple[float, Profiles]],
+    trips: pl.DataFrame,
+    readings: pl.DataFrame,
+    since: float,
+    ask: Ask | None = None,
+) -> Observed:
+    """Take in what became known after `since`. `profiles` says from when each pair was served.
+
+    The result is the same whether a span is taken in at once or a slot at a time.
+    """
+    entries = traffic.feed_entries(readings, profiles[-1][1].driven)
+    traffic = traffic.extended(entries, since - HINDSIGHT_S)
+    if trips.is_empty():
+        return Observed(traffic, entries, pl.DataFrame())
+    trips, parts, telling = trips.sort("depart", "trip_id"), [], []
+    for at, rows in spans([start for start, _ in profiles], trips["depart"].to_numpy()):
+        served = profiles[at][1]
+        examples = examples_of(trips[rows], ask, traffic, served.driven)
+        parts += _with_profiles(examples, served)
+        telling += _with_profiles(closest(examples), served)
+    if not telling:
+        return Observed(traffic, entries, pl.DataFrame())
+
+    # First what the trips say of the roads, since some of them left after others had arrived.
+    witnesses = stacked(_with_inputs(traffic, profile, part) for profile, part in telling)
+    routes = Routes.of(witnesses)
+    slowdowns = traffic.trip_entries(witnesses, routes, shape_of(routes, traffic.network).share)
+    traffic = traffic.extended(slowdowns, since - HINDSIGHT_S)
+    examples = stacked(_with_inputs(traffic, profile, part) for profile, part in parts)
+    return Observed(traffic, {**entries, **slowdowns}, examples)
+
+
+def closest(examples: pl.DataFrame) -> pl.DataFrame:
+    """Each trip's example that says most of the roads: the route driven, or else the one that it was asked about."""
+    driven = examples["question"] == Question.DRIVEN
+    unrouted = examples["asked"] & ~examples["trip_id"].is_in(examples["trip_id"].filter(driven).implode())
+    return examples.filter(driven | unrouted)
+
+
+def within_hindsight(depart: Floats, known: Floats) -> Flags:
+    """Flags the trips whose moment of departure is still on record."""
+    return np.asarray(known - depart <= HINDSIGHT_S)
+
+
+def beyond_any_jam(examples: pl.DataFrame) -> float | None:
+    """The median ratio of an hour's durations to their link-time sums, if no real traffic could explain it."""
+    if len(examples) < FEWEST_TO_JUDGE or len(trips := closest(examples)) < FEWEST_TO_JUDGE:
+        return None
+    ratio = float(np.median(trips["duration_s"].to_numpy() / trips["link_sum_s"].to_numpy()))
+    return ratio if abs(np.log(ratio)) > BEYOND_ANY_JAM else None
+
+
+def spans(starts: Sequence[float], depart: Floats) -> list[tuple[int, Ints]]:
+    """For each of `starts` that was the latest at some departure, its position and those rows."""
+    which = np.maximum(np.searchsorted(starts, depart, "right") - 1, 0)
+    return [(at, np.flatnonzero(which == at)) for at in np.unique(which)]
+
+
+def _with_profiles(examples: pl.DataFrame, served: Profiles) -> list[tuple[Profile, pl.DataFrame]]:
+    return [(profile, part) for profile, part in zip(served, by_estimator(examples), strict=True) if len(part)]
+
+
+def _with_inputs(traffic: LiveTraffic, profile: Profile, examples: pl.DataFrame) -> pl.DataFrame:
+    shape = shape_of(routes := Routes.of(examples), traffic.network)
+    inputs, forgotten = (
+        traffic.inputs(profile, routes, shape),
+        ~within_hindsight(routes.depart, examples["time"].to_numpy()),
+    )
+    inputs = inputs.without_live(forgotten) if forgotten.any() else inputs
+    return examples.hstack(
+        [*inputs.columns(), pl.Series("link_sum_s", link_time_sum(traffic.network, inputs, shape.share))]
+    )

@@ -1,0 +1,134 @@
+"""The quickest way: over the learned link times and live traffic, or as a router that knows only the map finds it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dseta.model_core.arrays import Floats, Ints, offsets_of
+from dseta.model_core.events.calendar import DAY_SLOTS, WEEK_SLOTS
+from dseta.model_core.events.records import Ways
+from dseta.model_core.matching.snapping import Places, places_at, stops
+from dseta.model_core.roads.line_graph import Turn, line_graph
+from dseta.model_core.roads.network import CLASS_SPEEDS_KMH, Network, pace_of, per_network, per_thread
+from dseta.model_core.routing.search import (
+    BANNED,
+    BOUNDS,
+    FAR_S,
+    LANDMARKS,
+    Costs,
+    Graph,
+    Workspace,
+    find_ways,
+    search,
+    workspace,
+)
+from dseta.model_core.traffic.journal import Journal
+from dseta.model_core.traffic.live import FADING, LiveTraffic
+from dseta.model_core.traffic.profile import Profile, Usual
+
+NOON = DAY_SLOTS + DAY_SLOTS // 2  # on a Tuesday: the moment of the landmarks' times
+U_TURN_S = 30  # on top of its usual time: most are not allowed, and few maps say so
+SAMPLE_LINKS = 64
+HASTE = 1.1  # trusting the bounds this much halves the search, for ways that are 0.4% slower on average
+
+
+class Metric(NamedTuple):
+    """What links and turns cost, with the bounds that guide a search."""
+
+    usual: Usual
+    turn_s: Floats
+    landmarks: Floats
+    haste: Floats  # for each week slot, the factor on the landmarks' times
+
+
+def quickest(traffic: LiveTraffic, profile: Profile, starts: Places, ends: Places, depart: Floats) -> Ways:
+    """Each as things stood at its departure."""
+    metric, feed = learned(traffic.network, profile), traffic.journals["link_feed"]
+    return _ways(traffic.network, metric, feed, starts, ends, traffic.calendar.week_slots(depart), depart)
+
+
+def by_map(network: Network, starts: Places, ends: Places, by_limits: bool) -> Ways:
+    """At the speed limits, or at the usual speed of each class of road: the two ways in which most routers plan."""
+    metric, count = _by_limits(network) if by_limits else _by_classes(network), len(starts.offsets) - 1
+    return _ways(network, metric, _no_feed(network), starts, ends, np.full(count, NOON), np.zeros(count))
+
+
+def learned(network: Network, profile: Profile) -> Metric:
+    """Built once and kept on the profile, with which it is freed, and shared between processes."""
+    if "metric" not in vars(profile):
+        vars(profile)["metric"] = _metric(network, profile, profile.on(network))
+    metric: Metric = vars(profile)["metric"]
+    return metric
+
+
+@per_network
+def _by_limits(network: Network) -> Metric:
+    blank = Profile.blank(network)
+    return _metric(network, blank, blank.on(network))
+
+
+@per_network
+def _by_classes(network: Network) -> Metric:
+    blank, paces = Profile.blank(network), pace_of(np.array([*CLASS_SPEEDS_KMH.values()]))
+    return _metric(network, blank, blank.on(network)._replace(free_pace=paces[network.road_class]))
+
+
+@per_network
+def _no_feed(network: Network) -> Journal:
+    return Journal.empty(len(network))
+
+
+@per_network
+def _graph(network: Network) -> Graph:
+    moves = line_graph(network)
+    return Graph(moves.offsets, moves.target, np.where(moves.allowed, moves.turn, np.int8(BANNED)))
+
+
+@per_thread
+def _workspace(network: Network) -> Workspace:
+    return workspace(_graph(network))
+
+
+def _costs(usual: Usual, turn_s: Floats, feed: Journal) -> Costs:
+    return Costs(usual, turn_s, feed.log.entries, feed.log.previous, feed.log.latest, feed.size, FADING["link_feed"])
+
+
+def _ways(
+    network: Network, metric: Metric, feed: Journal, starts: Places, ends: Places, week_slots: Ints, depart: Floats
+) -> Ways:
+    guided = _graph(network), _costs(metric.usual, metric.turn_s, feed), metric.landmarks, metric.haste
+    return Ways(*find_ways(*guided, _workspace(network), starts, ends, week_slots, np.ascontiguousarray(depart)))
+
+
+def _metric(network: Network, profile: Profile, usual: Usual) -> Metric:
+    turn_s = profile.turn_s + np.float32(U_TURN_S) * (np.arange(len(Turn)) == Turn.U_TURN)
+    busy = np.argsort(-profile.usage, kind="stable")[: len(network) // 4 + 1].astype(np.int32)
+    sample = busy[:: len(busy) // SAMPLE_LINKS + 1]
+    paces = profile.paces(network, np.tile(sample, WEEK_SLOTS), np.arange(WEEK_SLOTS).repeat(len(sample)))[1]
+    paces = paces.reshape(WEEK_SLOTS, -1) - profile.trip_curve[:, None]
+    haste = HASTE * np.exp(np.quantile(paces - paces[NOON], 0.25, axis=1), dtype=float)
+    return Metric(usual, turn_s, _landmarks(network, _costs(usual, turn_s, _no_feed(network))), haste)
+
+
+def _landmarks(network: Network, costs: Costs) -> Floats:
+    """[links, BOUNDS]: the cost from each landmark, and minus that to it. They lie as far apart as can be."""
+    moves, forward, work = line_graph(network), _graph(network), _workspace(network)
+    order, entries = np.argsort(moves.target, kind="stable"), np.bincount(moves.target, minlength=len(network))
+    backward = Graph(offsets_of(entries), moves.source[order], forward.turn[order])
+    table, usable = np.zeros((len(network), BOUNDS), np.float32), stops(network).usable
+    work.stamps[1] += 1
+
+    def costs_from(graph: Graph, link: int, share: float) -> Floats:
+        start = places_at(np.array([link]), share).places
+        search(graph, costs, table, work, start, start[:0], NOON, 0, 0.0)
+        return np.where(work.labels["search"] == work.stamps[0], work.labels["entered"], np.float32(FAR_S))
+
+    nearest = costs_from(forward, int(usable.argmax()), 0)
+    for number in range(LANDMARKS):
+        link = int(np.where(usable, nearest, -1).argmax())
+        # Both run between the starts of links, so the way back has the link itself, and not the landmark.
+        table[:, number], back = costs_from(forward, link, 0), costs_from(backward, link, 1)
+        table[:, LANDMARKS + number] = -np.where(back < FAR_S, back + work.labels["cost"], back)
+        table[link, [number, LANDMARKS + number]] = 0
+        nearest = np.minimum(nearest, table[:, number]) if number else table[:, 0].copy()
+    return table
