@@ -24,7 +24,7 @@ groups:
         expr: dseta_model_age_seconds > 100800
         for: 10m
         labels: {severity: warning}
-        annotations: {summary: "{{ $labels.instance }} has had no new model for over 28 hours."}
+        annotations: {summary: "{{ $labels.instance }} has a model that has learned from no trip for over 28 hours."}
       - alert: DsetaTrafficStale
         expr: dseta_traffic_age_seconds > 1800
         for: 10m

@@ -16,7 +16,7 @@ from dseta.model_core.events.calendar import date_of
 from dseta.model_core.events.fields import features_among
 from dseta.model_core.events.messages import Alert, Stage, Verdict
 from dseta.model_core.events.records import QUERIES, Reject
-from dseta.model_core.settings import LearningSettings
+from dseta.model_core.settings import LearningSettings, Weekend
 from dseta.options import time_of
 from dseta.replay_store.store import Store
 from dseta.serving.predictor import Served
@@ -41,7 +41,9 @@ class Replay(LivePredictor):
         super().__init__(on_swap)
         recorded = Recording.load(Path(recording))
         served = recorded.served
-        holidays = {"country": "", "holidays": list(map(date_of, served.traffic.calendar.holidays.tolist()))}
+        calendar = served.traffic.calendar
+        holidays = {"country": "", "holidays": list(map(date_of, calendar.holidays.tolist()))}
+        holidays["weekend"] = get_args(Weekend)[calendar.last_rest_day]
         settings = validated(LearningSettings, holidays | learning)
         self.start, self.end = (datetime.fromtimestamp(time, served.zone) for time in (recorded.start, recorded.end))
         self.versions: list[str] = []  # each that has been served, in order

@@ -16,6 +16,10 @@ KINDS = {
 }
 
 
+# By its last day, from Monday.
+Weekend = Literal["sun-mon", "mon-tue", "tue-wed", "wed-thu", "thu-fri", "fri-sat", "sat-sun"]
+
+
 class Section(BaseModel):
     """A group of settings. A misspelt name is an error."""
 
@@ -30,7 +34,8 @@ class LearningSettings(Section):
     min_trips: int = Field(200, ge=50)  # stored trips that the first model waits for
     replay_days: int = Field(28, ge=1)  # how many days a night learns from
     hourly_timeout_s: float = Field(900, gt=0)  # an hourly update that takes longer is refused
-    country: str | None = None  # whose public holidays count; by default, the time zone's country
+    country: str | None = None  # whose public holidays count, such as `PT` or `GB-ENG`; by default, the time zone's
+    weekend: Weekend | None = None  # by default, that country's
     holidays: tuple[date, ...] = ()  # further holidays
     probe_vehicle_types: tuple[str, ...] | None = None  # whose link times count as traffic; by default, all
     threads: int = Field(1, ge=1)  # for training

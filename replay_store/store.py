@@ -153,7 +153,7 @@ class Store:
         return (self.readings(self._segments[name]) for name, read in self._slots_read.items() if slots & set(read))
 
     def flag(self, transaction: Transaction, segment: Segment) -> None:
-        """Store whether it is in quarantine."""
+        """Store what has been found of it."""
         self._segments[_name(segment)] = segment
         transaction.put(self._index, _name(segment), segment)
 

@@ -59,7 +59,7 @@ class ModelMetrics(Collector):
         served = predictor.served()
         about = {"version": served.snapshot.version, "kind": served.snapshot.release.model.kind}
         yield InfoMetricFamily("dseta_model", "The version being served.", about)
-        yield GaugeMetricFamily("dseta_model_age_seconds", "Since the model was trained.", predictor.model_age_s)
+        yield GaugeMetricFamily("dseta_model_age_seconds", "Since the last trip learned from.", predictor.model_age_s)
         yield GaugeMetricFamily(
             "dseta_update_age_seconds", "Since the last update.", served.now() - served.snapshot.clock
         )

@@ -158,9 +158,9 @@ class Predictor:
 
     @property
     def model_age_s(self) -> float:
-        """Since the model was last trained."""
+        """Since the last trip that the model has learned from."""
         served = self.served()
-        return served.now() - served.snapshot.trained_at
+        return served.now() - served.snapshot.release.learned_until
 
     @property
     def traffic_age_s(self) -> float | None:

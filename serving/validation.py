@@ -29,7 +29,8 @@ def validating(name: str) -> Iterator[None]:
 
 def validate(snapshot: Snapshot, before: Snapshot | None = None) -> None:
     """For a `validating` block. What it shares with `before` has been checked already."""
-    if not all(0 <= time < LAST_TIME for time in (snapshot.clock, snapshot.trained_at, snapshot.traffic_at or 0)):
+    times = snapshot.clock, snapshot.trained_at, snapshot.release.learned_until, snapshot.traffic_at or 0
+    if not all(0 <= time < LAST_TIME for time in times):
         raise ValueError("its times are out of range")
     if not all(0 < factor < math.inf for factor in snapshot.calibration.factors):
         raise ValueError("its calibration is out of range")

@@ -36,6 +36,7 @@ class Order(msgspec.Struct):
     time: float
     zone: str
     holidays: list[int]
+    last_rest_day: int
     segments: list[Segment]
     replay_days: int
     driven: bool
@@ -52,7 +53,13 @@ def delegate(store: Store, context: TrainingContext, start: str | Model) -> Mode
         store.clone(folder / "store")
         days = context.settings.replay_days
         order = Order(
-            context.time, calendar.zone.key, calendar.holidays.tolist(), list(context.segments), days, context.driven
+            context.time,
+            calendar.zone.key,
+            calendar.holidays.tolist(),
+            calendar.last_rest_day,
+            list(context.segments),
+            days,
+            context.driven,
         )
         header, weights = ({"kind": start}, {}) if isinstance(start, str) else (header_of(start), weights_of(start))
         (folder / "order").write_bytes(pack({"order": msgspec.to_builtins(order), **header}, {"weights": weights}))
@@ -92,7 +99,7 @@ def train(folder: Path, device: str) -> None:
     own = shutil.copytree(folder / "store", folder / f"store-{rank}", copy_function=_link_or_copy, dirs_exist_ok=True)
     with Store(own) as store:
         network = decode_network(store.blobs.raw("network") or b"")
-        calendar = Calendar(ZoneInfo(order.zone), np.array(order.holidays, np.int64))
+        calendar = Calendar(ZoneInfo(order.zone), np.array(order.holidays, np.int64), order.last_rest_day)
         settings = LearningSettings(replay_days=order.replay_days)
         context = TrainingContext(network, calendar, store, order.segments, order.time, settings)
         context = replace(context, tick=(folder / "heartbeat").touch, device=device, driven=order.driven)

@@ -102,7 +102,7 @@ def backtest(
         if peers:
             for _ in progress.track([start], description="Training the peers"):
                 everything = pl.concat([known, trips], how="diagonal_relaxed")
-                others |= compare(everything, start, engine.network, zone, calendar.holidays)
+                others |= compare(everything, start, engine.network, calendar)
         ablation = Ablation(engine, departures, first, start, driven, progress) if ablate else None
         messages = engine.drain()
         result = Result(
@@ -111,6 +111,7 @@ def backtest(
             engine.network,
             zone,
             title=f"Backtest from {test_from:%Y-%m-%d}",
+            last_rest_day=calendar.last_rest_day,
             ablations=ablation.variants() if ablation else {},
             failure_sweep=ablation.failure_sweep() if ablation else {},
             verdicts=[message for message in messages if isinstance(message, Verdict)],

@@ -1,12 +1,11 @@
 """Each peer corrects the link-time sum from the same features."""
 
 from importlib.util import find_spec
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
 
-from dseta.model_core.arrays import Floats, Ints
+from dseta.model_core.arrays import Floats
 from dseta.model_core.errors import DsetaError
 from dseta.model_core.events.calendar import Calendar
 from dseta.model_core.roads.network import Network
@@ -21,21 +20,18 @@ def require_lightgbm() -> None:
         raise DsetaError("--compare needs LightGBM; in dseta's folder, run: pip install '.[compare]'")
 
 
-def compare(
-    trips: pl.DataFrame, test_from: float, network: Network, zone: ZoneInfo, holidays: Ints
-) -> dict[str, Floats]:
+def compare(trips: pl.DataFrame, test_from: float, network: Network, calendar: Calendar) -> dict[str, Floats]:
     """Each peer's ETAs for the rows of `trips` that depart from `test_from` on.
 
     `trips` holds the history too. Beside the columns of `TRIPS` it has, for the route asked about as things stood at
     departure: `link_sum_s`, `profile_s` (the same without live speeds) and `live_share` (how much of the route had a
-    recent reading). `holidays` are days, as in `Calendar`.
+    recent reading).
     """
     require_lightgbm()
     trips = trips.with_row_index("row").sort("time", "trip_id")
     tested = trips.filter(pl.col("depart") >= test_from)
     if tested.is_empty():
         return {"river": np.empty(0), "lightgbm": np.empty(0)}
-    calendar = Calendar(zone, holidays)
     table = features(trips, network, calendar)
     slowdowns = {
         "river": grow_tree(trips, table, test_from),

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from dseta.model_core.arrays import Floats
+from dseta.model_core.events.calendar import SUNDAY
 from dseta.model_core.events.messages import Alert, Verdict
 from dseta.model_core.events.records import Routes
 from dseta.model_core.roads.network import Network
@@ -28,6 +29,7 @@ class Result:
     zone: ZoneInfo
     title: str
     simulated: bool = False
+    last_rest_day: int = SUNDAY
     ablations: dict[str, Floats] = field(default_factory=dict)  # by the variant's name, in the order to show them
     failure_sweep: dict[float, Floats] = field(default_factory=dict)  # by the share of hourly updates that fail
     verdicts: list[Verdict] = field(default_factory=list)

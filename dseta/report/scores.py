@@ -73,7 +73,7 @@ def measure(result: Result) -> Metrics:
 
 def _slices(result: Result) -> dict[str, dict[str, Flags]]:
     hour, holiday = result.local_depart.dt.hour().to_numpy(), result.trips["holiday"].to_numpy()
-    weekend = (result.local_depart.dt.weekday().to_numpy() > 5) & ~holiday
+    weekend = ((result.last_rest_day + 1 - result.local_depart.dt.weekday().to_numpy()) % 7 < 2) & ~holiday
     workday = ~weekend & ~holiday
     vehicles = result.trips["vehicle_type"]
     counts = vehicles.drop_nulls().value_counts().sort("count", "vehicle_type", descending=[True, False])

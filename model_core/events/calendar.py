@@ -1,12 +1,13 @@
 """The city's local time: its days, hours, holidays and the slots of its week."""
 
+import logging
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cache, cached_property
-from importlib import resources
-from typing import Self
+from importlib import import_module, resources
+from typing import Self, get_args
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -15,12 +16,16 @@ from dseta.model_core.arrays import Flags, Floats, Ints
 from dseta.model_core.arrays.kernels import kernel
 from dseta.model_core.errors import InputError
 from dseta.model_core.events.records import SLOT_S
+from dseta.model_core.settings import Weekend
+
+log = logging.getLogger(__name__)
 
 HOUR_S = 3600
 DAY_S = 86_400
 DAY_SLOTS = DAY_S // SLOT_S
 HOLIDAY = 7  # the eighth kind of day, after Monday to Sunday
 WEEK_SLOTS = (HOLIDAY + 1) * DAY_SLOTS
+SUNDAY = 6
 YEARS = range(1970, 2101)
 EPOCH = date(1970, 1, 1)
 
@@ -31,12 +36,16 @@ class Calendar:
 
     zone: ZoneInfo
     holidays: Ints  # sorted days
+    last_rest_day: int = SUNDAY  # of the weekend; the week's slots take it for a Sunday
 
     @classmethod
-    def of(cls, zone: ZoneInfo, country: str | None = None, extra: Iterable[date] = ()) -> Self:
-        """With the public holidays of `country`: by default the zone's own, and none for ""."""
-        dates = {*_public_holidays(zone.key, country), *extra}
-        return cls(zone, np.array(sorted((day - EPOCH).days for day in dates), np.int64))
+    def of(
+        cls, zone: ZoneInfo, country: str | None = None, extra: Iterable[date] = (), weekend: Weekend | None = None
+    ) -> Self:
+        """With the public holidays and the weekend of `country`: by default the zone's own, and none for ""."""
+        public, last_rest_day = _customs(_country_of(zone.key) if country is None else country)
+        days = np.array(sorted((day - EPOCH).days for day in {*public, *extra}), np.int64)
+        return cls(zone, days, get_args(Weekend).index(weekend) if weekend else last_rest_day)
 
     @cached_property
     def _offsets(self) -> tuple[Ints, Ints]:
@@ -55,7 +64,7 @@ class Calendar:
 
     def week_slots(self, times: Floats) -> Ints:
         """The kind of day times `DAY_SLOTS`, plus the slot of the day."""
-        return _week_slots(times, *self._offsets, self.holidays)
+        return _week_slots(times, *self._offsets, self.holidays, SUNDAY - self.last_rest_day)
 
     def hour_after(self, time: float) -> int:
         """The next time at which the city's clocks show a whole hour."""
@@ -77,21 +86,34 @@ def date_of(day: int) -> date:
 
 
 @cache
-def _public_holidays(zone: str, country: str | None) -> list[date]:
+def _country_of(zone: str) -> str:
+    """An older name, such as US/Eastern, is a link to a listed zone."""
+
+    def rows(name: str) -> list[list[str]]:
+        return [line.split() for line in resources.files("tzdata.zoneinfo").joinpath(name).read_text().split("\n")]
+
+    countries = {row[2]: row[0] for row in rows("zone.tab") if len(row) > 2 and row[0] != "#"}
+    links = {row[2]: row[1] for row in rows("tzdata.zi") if row[:1] == ["L"]}
+    country = countries.get(zone) or countries.get(links.get(zone, ""), "")
+    return country if hasattr(import_module("holidays"), country) else ""
+
+
+@cache
+def _customs(country: str) -> tuple[list[date], int]:
+    """Its public holidays, and the last day of its weekend."""
     import holidays  # slow to import, and a worker is sent the dates
 
-    if country is None:
-        rows = (
-            line.split("\t") for line in resources.files("tzdata.zoneinfo").joinpath("zone.tab").read_text().split("\n")
-        )
-        country = next((row[0] for row in rows if row[2:3] == [zone] and hasattr(holidays, row[0])), "")
     if not country:
-        return []
+        return [], SUNDAY
     code, _, region = country.partition("-")
     try:
-        return list(holidays.country_holidays(code, region or None, range(2000, 2061)))
+        dates = list(holidays.country_holidays(code, region or None, range(2000, 2061)))
     except NotImplementedError as error:
         raise InputError(f"setting learning.country: {error}; give a code such as PT or US-CA") from None
+    rest = holidays.country_holidays(code, years=2025).weekend  # some countries have moved theirs
+    last = max(day for day in rest if (day + 1) % 7 not in rest)
+    log.info("the public holidays of %s apply, and its weekend is %s", country, get_args(Weekend)[last])
+    return dates, last
 
 
 @cache
@@ -111,11 +133,11 @@ def _utc_offsets(zone: ZoneInfo) -> tuple[Ints, Ints]:
 
 
 @kernel
-def _week_slots(times: Floats, changes: Ints, offsets: Ints, holidays: Ints) -> Ints:
+def _week_slots(times: Floats, changes: Ints, offsets: Ints, holidays: Ints, shift: int) -> Ints:
     slots = np.empty(len(times), np.int64)
     for i, time in enumerate(times):
         day, second = divmod(int(time) + offsets[np.searchsorted(changes, int(time), "right")], DAY_S)
         at = np.searchsorted(holidays, day)
-        kind = HOLIDAY if at < len(holidays) and holidays[at] == day else (day + 3) % 7
+        kind = HOLIDAY if at < len(holidays) and holidays[at] == day else (day + 3 + shift) % 7
         slots[i] = kind * DAY_SLOTS + second // SLOT_S
     return slots

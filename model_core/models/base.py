@@ -77,7 +77,7 @@ class Model(nn.Module, ABC):
         return self
 
     def forward(self, links: LinkBatch, routes: RouteBatch) -> Tensor:
-        return self.combine(self.encode(links), None, routes)
+        return self.combine(self.encode(links), None, routes) + routes.shock
 
 
 class LinkSum(Model):

@@ -19,7 +19,7 @@ from dseta.model_core.roads.line_graph import Turn
 from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.places import CELLS, Attributes, places
 from dseta.model_core.roads.route_shape import Measure, Shape, shape_of
-from dseta.model_core.traffic.inputs import STEP, Inputs, Link, Route, link_seconds
+from dseta.model_core.traffic.inputs import SHOCK_INPUTS, STEP, Inputs, Link, Route, link_seconds
 from dseta.model_core.traffic.week import CLOCK, TIME_OF_DAY, WHICH_DAY
 
 END_CELLS = 4 * CELLS
@@ -83,6 +83,7 @@ class RouteBatch:
     overhead_s: Tensor  # [routes, 1]
     habit: Tensor  # [routes, 1] the driver's usual slowdown
     features: Tensor  # [routes, route_features]
+    shock: Tensor  # [routes, 3]
 
     @classmethod
     def of(cls, network: Network, routes: Routes, shape: Shape, inputs: Floats, week_slots: Ints) -> Self:
@@ -92,7 +93,7 @@ class RouteBatch:
         features = _route_features(*given, where.attributes, CLOCK, _transforms(routes.features))
         overhead_s, habit = inputs[:, Route.OVERHEAD_S, None], inputs[:, Route.DRIVER_HABIT, None]
         arrays = routes.offsets, shape.share, shape.moves, shape.stretches, cells, overhead_s, habit, features
-        return cls(routes.labels, *map(torch.from_numpy, arrays))
+        return cls(routes.labels, *map(torch.from_numpy, (*arrays, inputs[:, SHOCK_INPUTS])))
 
 
 def batches_of(

@@ -29,6 +29,7 @@ class Release:
     # second answers for routes as driven.
     estimators: tuple[Estimator, ...]
     grown_on: int = 0  # how many trips were stored when a model was last trained from nothing
+    learned_until: float = 0  # the end of the last hour whose trips it has learned from
     parent: Release | None = None  # of an hourly release: the initial or nightly one that it grew from
 
     @classmethod
@@ -57,7 +58,8 @@ class Release:
     def encode(self) -> bytes:
         """An hourly release holds only its change since the checkpoint."""
         header = {"version": self.version, "trained_at": self.trained_at, "base": self.checkpoint.version}
-        header |= {"grown_on": self.grown_on, "models": [header_of(model) for _, model in self.estimators]}
+        header |= {"grown_on": self.grown_on, "learned_until": self.learned_until}
+        header |= {"models": [header_of(model) for _, model in self.estimators]}
         groups = {}
         for at, (profile, model) in enumerate(self.estimators):
             groups[_WEIGHTS[at]] = weights_of(model, since=self.parent.estimators[at].model if self.parent else None)
@@ -74,7 +76,8 @@ class Release:
             profile = Profile(**groups[_PROFILES[0]] | groups[_PROFILES[at]]).covering(network)
             estimators.append(Estimator(profile, model_of(described, groups[_WEIGHTS[at]], network)))
         both = tuple(estimators * (1 if "models" in header else 2))
-        return cls(header["version"], header["trained_at"], both, header["grown_on"])
+        learned_until = header.get("learned_until", header["trained_at"])
+        return cls(header["version"], header["trained_at"], both, header["grown_on"], learned_until)
 
     def changed(self, payload: bytes) -> Release:
         """An hourly release that grew from this one's checkpoint."""
@@ -89,7 +92,7 @@ class Release:
 
     def hourly(self, time: float, models: Sequence[Model]) -> Release:
         estimators = tuple(Estimator(old.profile, model) for old, model in zip(self.estimators, models, strict=True))
-        return Release(version_of("hourly", time), time, estimators, self.grown_on, self.checkpoint)
+        return Release(version_of("hourly", time), time, estimators, self.grown_on, time, self.checkpoint)
 
 
 def version_of(stage: str, time: float) -> str:

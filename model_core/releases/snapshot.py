@@ -19,7 +19,7 @@ from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.arrays.bundle import Groups, as_array, pack, unpack
 from dseta.model_core.arrays.kernels import kernel
 from dseta.model_core.errors import FormatError
-from dseta.model_core.events.calendar import Calendar
+from dseta.model_core.events.calendar import SUNDAY, Calendar
 from dseta.model_core.events.messages import Update
 from dseta.model_core.events.records import SLOT_S, Question, Routes
 from dseta.model_core.models.batch import LinkBatch, RouteBatch
@@ -30,7 +30,7 @@ from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.route_shape import Measure, shape_of
 from dseta.model_core.routing.holes import bridged
 from dseta.model_core.routing.questions import between_points
-from dseta.model_core.traffic.inputs import Inputs
+from dseta.model_core.traffic.inputs import SHOCK_INPUTS, Inputs
 from dseta.model_core.traffic.journal import ENTRY
 from dseta.model_core.traffic.live import HINDSIGHT_S, Entries, LiveTraffic
 
@@ -116,6 +116,7 @@ class Snapshot:
             inputs = self.traffic.route_inputs(profile, routes, shape, week_slots)
             batch = RouteBatch.of(self.network, routes.having(model.features), shape, inputs, week_slots)
             output = model.combine(self.table.rows[-1 if driven else 0], torch.from_numpy(routes.links), batch).numpy()
+            output += inputs[:, SHOCK_INPUTS]
         else:
             output = model.answer(self.traffic.inputs(profile, routes, shape), self.traffic.calendar)
         return _answers(self.calibration.seconds(output, routes.question), shape.measures, given_m)
@@ -150,7 +151,7 @@ class Snapshot:
         }
         if self.release.parent:
             whole["hourly"] = as_array(self.release.encode())
-        header = {"zone": self.zone.key, **self._header()}
+        header = {"zone": self.zone.key, "last_rest_day": self.traffic.calendar.last_rest_day, **self._header()}
         return pack(header, {"whole": whole, "entries": _plain(self.traffic.entries(self.clock - HINDSIGHT_S))})
 
     def slot_payload(self, entries: Entries) -> bytes:
@@ -224,7 +225,8 @@ def _decode_checkpoint(payload: bytes) -> Snapshot:
         release = Release.decode(whole["release"].tobytes(), network)
         if "hourly" in whole:
             release = release.changed(whole["hourly"].tobytes())
-        traffic = LiveTraffic.empty(network, Calendar(ZoneInfo(header["zone"]), whole["holidays"]))
+        calendar = Calendar(ZoneInfo(header["zone"]), whole["holidays"], int(header.get("last_rest_day", SUNDAY)))
+        traffic = LiveTraffic.empty(network, calendar)
         return _with_live(release, traffic, header, groups, since=header["clock"])
 
 

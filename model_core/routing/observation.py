@@ -12,10 +12,11 @@ from dseta.model_core.roads.route_shape import shape_of
 from dseta.model_core.routing.questions import examples_of
 from dseta.model_core.settings import Ask
 from dseta.model_core.traffic.inputs import link_time_sum
-from dseta.model_core.traffic.live import BEYOND_ANY_JAM, HINDSIGHT_S, Entries, LiveTraffic
+from dseta.model_core.traffic.live import HINDSIGHT_S, Entries, LiveTraffic
 from dseta.model_core.traffic.profile import Profile, Profiles
 
-FEWEST_TO_JUDGE = 5
+TRUSTED_PROFILE_TRIPS = 100  # speed limits alone can be too far out to judge a trip by
+Parts = list[tuple[Profile, pl.DataFrame]]
 
 
 @dataclass(frozen=True)
@@ -46,20 +47,24 @@ def observe(
         served = profiles[at][1]
         examples = examples_of(trips[rows], ask, traffic, served.driven)
         parts += _with_profiles(examples, served)
-        telling += _with_profiles(closest(examples), served)
+        telling += _with_profiles(_closest(examples), served)
     if not telling:
         return Observed(traffic, entries, pl.DataFrame())
 
-    # First what the trips say of the roads, since some of them left after others had arrived.
-    witnesses = stacked(_with_inputs(traffic, profile, part) for profile, part in telling)
+    # Some trips left after others here had arrived, so what they all say of the traffic is noted first.
+    votes, distrusted = _votes(traffic, telling)
+    traffic = traffic.extended(votes, since - HINDSIGHT_S)
+    parts, telling = _without(parts, distrusted), _without(telling, distrusted)
+    if not telling:
+        return Observed(traffic, {**entries, **votes}, pl.DataFrame())
+    witnesses = stacked(_with_inputs(traffic, *part) for part in telling)
     routes = Routes.of(witnesses)
     slowdowns = traffic.trip_entries(witnesses, routes, shape_of(routes, traffic.network).share)
     traffic = traffic.extended(slowdowns, since - HINDSIGHT_S)
-    examples = stacked(_with_inputs(traffic, profile, part) for profile, part in parts)
-    return Observed(traffic, {**entries, **slowdowns}, examples)
+    return Observed(traffic, {**entries, **votes, **slowdowns}, stacked(_with_inputs(traffic, *part) for part in parts))
 
 
-def closest(examples: pl.DataFrame) -> pl.DataFrame:
+def _closest(examples: pl.DataFrame) -> pl.DataFrame:
     """Each trip's example that says most of the roads: the route driven, or else the one that it was asked about."""
     driven = examples["question"] == Question.DRIVEN
     unrouted = examples["asked"] & ~examples["trip_id"].is_in(examples["trip_id"].filter(driven).implode())
@@ -71,22 +76,35 @@ def within_hindsight(depart: Floats, known: Floats) -> Flags:
     return np.asarray(known - depart <= HINDSIGHT_S)
 
 
-def beyond_any_jam(examples: pl.DataFrame) -> float | None:
-    """The median ratio of an hour's durations to their link-time sums, if no real traffic could explain it."""
-    if len(examples) < FEWEST_TO_JUDGE or len(trips := closest(examples)) < FEWEST_TO_JUDGE:
-        return None
-    ratio = float(np.median(trips["duration_s"].to_numpy() / trips["link_sum_s"].to_numpy()))
-    return ratio if abs(np.log(ratio)) > BEYOND_ANY_JAM else None
-
-
 def spans(starts: Sequence[float], depart: Floats) -> list[tuple[int, Ints]]:
     """For each of `starts` that was the latest at some departure, its position and those rows."""
     which = np.maximum(np.searchsorted(starts, depart, "right") - 1, 0)
     return [(at, np.flatnonzero(which == at)) for at in np.unique(which)]
 
 
-def _with_profiles(examples: pl.DataFrame, served: Profiles) -> list[tuple[Profile, pl.DataFrame]]:
+def _with_profiles(examples: pl.DataFrame, served: Profiles) -> Parts:
     return [(profile, part) for profile, part in zip(served, by_estimator(examples), strict=True) if len(part)]
+
+
+def _votes(traffic: LiveTraffic, witnesses: Parts) -> tuple[Entries, pl.Series]:
+    """With the ids of the trips that are distrusted."""
+    judged = [(profile, part) for profile, part in witnesses if profile.trips[0] >= TRUSTED_PROFILE_TRIPS]
+    if not judged:
+        return {}, pl.Series(dtype=pl.String)
+    usual_s, routes = [], [Routes.of(part) for _, part in judged]
+    for (profile, _), each in zip(judged, routes, strict=True):
+        shape, week_slots = shape_of(each, traffic.network), traffic.calendar.week_slots(each.depart)
+        usual_s.append(profile.usual_s(traffic.network, each, shape, week_slots))
+    trips = stacked(part for _, part in judged)
+    entries, trusted = traffic.vote_entries(trips, Routes.joined(routes), np.concatenate(usual_s))
+    return entries, trips["trip_id"].filter(~trusted)
+
+
+def _without(parts: Parts, ids: pl.Series) -> Parts:
+    if ids.is_empty():
+        return parts
+    left = ((profile, part.filter(~pl.col("trip_id").is_in(ids.implode()))) for profile, part in parts)
+    return [(profile, part) for profile, part in left if len(part)]
 
 
 def _with_inputs(traffic: LiveTraffic, profile: Profile, examples: pl.DataFrame) -> pl.DataFrame:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dseta.model_core.arrays import Floats, Ints, offsets_of
-from dseta.model_core.events.calendar import DAY_SLOTS, WEEK_SLOTS
+from dseta.model_core.events.calendar import DAY_SLOTS, HOUR_S, WEEK_SLOTS
 from dseta.model_core.events.records import Ways
 from dseta.model_core.matching.snapping import Places, places_at, stops
 from dseta.model_core.roads.line_graph import Turn, line_graph
@@ -44,7 +44,9 @@ class Metric(NamedTuple):
 def quickest(traffic: LiveTraffic, profile: Profile, starts: Places, ends: Places, depart: Floats) -> Ways:
     """Each as things stood at its departure."""
     metric, feed = learned(traffic.network, profile), traffic.journals["link_feed"]
-    return _ways(traffic.network, metric, feed, starts, ends, traffic.calendar.week_slots(depart), depart)
+    # A feed that is set aside is read as of before it began. An hour late, as the trips that judge it need routes too.
+    heard = np.where(traffic.sight(depart - HOUR_S) > 0.5, depart, 0)
+    return _ways(traffic.network, metric, feed, starts, ends, traffic.calendar.week_slots(depart), heard)
 
 
 def by_map(network: Network, starts: Places, ends: Places, by_limits: bool) -> Ways:

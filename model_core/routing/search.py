@@ -159,11 +159,11 @@ def find_ways(
 ) -> tuple[Ints, Ints, Floats]:
     """The parts of `Ways`."""
     links, offsets = np.empty(128 * len(depart), np.int32), np.zeros(len(depart) + 1, np.int64)
-    ends_m, minute = np.zeros((len(depart), 2), np.float32), -1
+    ends_m, minute, week_slot = np.zeros((len(depart), 2), np.float32), -1, -1
     for route, slot in enumerate(week_slots):
         began = int(depart[route] / SLOT_S) * SLOT_MIN  # so that the routes of a slot share their links' costs
-        if minute != began:
-            minute, work.stamps[1] = began, work.stamps[1] + 1
+        if (began, slot) != (minute, week_slot):
+            minute, week_slot, work.stamps[1] = began, slot, work.stamps[1] + 1
         first = starts.places[starts.offsets[route] : starts.offsets[route + 1]]
         last = ends.places[ends.offsets[route] : ends.offsets[route + 1]]
         offsets[route + 1] = offsets[route]

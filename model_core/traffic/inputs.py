@@ -69,11 +69,16 @@ class Route(_Columns):
     DRIVER_SLOWDOWN = _Input(12)
     CITY_TRIP_WEIGHT = _Input(1)
     CITY_TRIP_SLOWDOWN_TODAY = _Input(20)
+    # These are added to a model's three outputs.
+    SHOCK_LEVEL = _Input(0)
+    SHOCK_BELOW = _Input(0)
+    SHOCK_ABOVE = _Input(0)
 
 
 # A stored column names the inputs that it holds.
 OF_LINKS, OF_ROUTES = f"link_inputs({' '.join(Link.names())})", f"route_inputs({' '.join(Route.names())})"
-_LIVE_OF_LINKS, _LIVE_OF_ROUTES = Link.each("live") > 0, Route.each("live") > 0
+SHOCK_INPUTS = slice(Route.SHOCK_LEVEL, Route.SHOCK_ABOVE + 1)
+LIVE_OF_LINKS, LIVE_OF_ROUTES = Link.each("live") > 0, Route.each("live") > 0
 
 
 def with_present_inputs(stored: pl.DataFrame) -> pl.DataFrame:
@@ -132,8 +137,8 @@ class Inputs:
     def without_live(self, which: Flags) -> Inputs:
         """With the routes flagged in `which` as if they left hours from now."""
         of_links, of_routes = self.of_links.copy(), self.of_routes.copy()
-        of_links[np.flatnonzero(np.repeat(which, np.diff(self.routes.offsets)))] *= ~_LIVE_OF_LINKS
-        of_routes[which] *= ~_LIVE_OF_ROUTES
+        of_links[np.flatnonzero(np.repeat(which, np.diff(self.routes.offsets)))] *= ~LIVE_OF_LINKS
+        of_routes[which] *= ~LIVE_OF_ROUTES
         return Inputs(self.routes, of_links, of_routes)
 
 

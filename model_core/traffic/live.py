@@ -9,16 +9,17 @@ import polars as pl
 
 from dseta.model_core.arrays import Array, Flags, Floats, Ints
 from dseta.model_core.arrays.kernels import kernel
-from dseta.model_core.events.calendar import HOUR_S, Calendar
+from dseta.model_core.events.calendar import DAY_S, HOUR_S, Calendar
 from dseta.model_core.events.fields import DRIVER
 from dseta.model_core.events.records import SLOT_S, Routes
 from dseta.model_core.roads.network import Network, pace_of
 from dseta.model_core.roads.places import CELLS, places
 from dseta.model_core.roads.route_shape import Shape
-from dseta.model_core.traffic.inputs import STEP, Inputs, Link, Route
-from dseta.model_core.traffic.journal import Journal, entries_of
+from dseta.model_core.traffic.inputs import LIVE_OF_LINKS, LIVE_OF_ROUTES, SHOCK_INPUTS, STEP, Inputs, Link, Route
+from dseta.model_core.traffic.journal import ENTRY, SLOT_MIN, Journal, entries_of
 from dseta.model_core.traffic.profile import Profile
 from dseta.model_core.traffic.profile_fit import reading_weights
+from dseta.model_core.traffic.trust import BAND, UNIT_JUMP, WINDOW_MIN, Shock, annulment, vote
 
 Entries = Mapping[str, Array]  # for each journal
 Shared = tuple[Floats, Floats]  # [AREA_INPUTS, areas] and [CORRIDOR_INPUTS, corridors]
@@ -28,8 +29,7 @@ AREA_INPUTS = np.array([Link.AREA_FEED_SLOWDOWN, Link.AREA_TRIP_SLOWDOWN, Link.A
 CORRIDOR_INPUTS = np.array([Link.CORRIDOR_SLOWDOWN_NOW, Link.CORRIDOR_SLOWDOWN])
 DRIVERS = 1 << 18
 FEED_PRIOR = 3  # the weight, in readings, of the belief that a link is as usual
-# No real jam slows a whole city by this much, nor does any lull speed it up so.
-BEYOND_ANY_JAM = np.log(2.5)
+WILD = np.log(3)  # one trip that far off says more about its own stops than about the roads
 
 
 def _fading(short_min: float, long_min: float, gone_min: int) -> Floats:
@@ -46,6 +46,8 @@ FADING = {
     "corridor_trips": _fading(25, 240, 180),
     "city_trips": _fading(120, 480, 600),
     "drivers": _fading(45, 360, 600),
+    "drivers_votes": _fading(np.inf, np.inf, WINDOW_MIN),  # only its length matters
+    "shocks": np.interp(np.arange(0, 180, SLOT_MIN), [120, 180], [1, 0]),  # of the latest alone
 }
 MEMORY_S = {name: len(fading) * SLOT_S for name, fading in FADING.items()}
 # A trip that is reported within this time of its departure gets exactly the inputs and the model that it had then.
@@ -62,7 +64,14 @@ class LiveTraffic:
 
     @classmethod
     def empty(cls, network: Network, calendar: Calendar) -> Self:
-        keys = {"link": len(network), "area": CELLS + 1, "corridor": 4 * CELLS, "city": 1, "drivers": DRIVERS}
+        keys = {
+            "link": len(network),
+            "area": CELLS + 1,
+            "corridor": 4 * CELLS,
+            "city": 1,
+            "drivers": DRIVERS,
+            "shocks": len(Shock),
+        }
         return cls(network, calendar, {name: Journal.empty(keys[name.split("_")[0]]) for name in FADING})
 
     def extended(self, entries: Entries, earliest_read: float) -> LiveTraffic:
@@ -91,13 +100,56 @@ class LiveTraffic:
         areas = entries_of(places(self.network).area[links], known, slots, slowdown, metres)
         return {"link_feed": entries_of(links, known, slots, pace, weights), "area_feed": _with_city(areas)}
 
+    def vote_entries(self, trips: pl.DataFrame, routes: Routes, usual_s: Floats) -> tuple[Entries, Flags]:
+        """What the trips say of the whole city, and which of them are trusted."""
+        votes = np.empty(len(trips), ENTRY)
+        votes["key"], votes["value"] = driver_keys(routes.labels), np.log(trips["duration_s"].to_numpy() / usual_s)
+        votes["known"], votes["slot"] = trips["time"].to_numpy() // 60, routes.depart // SLOT_S
+        order, trusted = np.lexsort([votes[name] for name in ("value", "key", "known")]), np.empty(len(votes), bool)
+        first = 60.0 * votes["known"].min()
+        earlier, shock = self.journals["drivers_votes"].since(first - 60 * WINDOW_MIN), self.shocks(np.array([first]))
+        votes, shocks = vote(earlier, votes[order], shock is not None and bool(shock.any()), self._by_feed)
+        trusted[order] = (votes["weight"] > 0) | (abs(votes["value"]) >= UNIT_JUMP)  # quarantine sees to those
+        return {"drivers_votes": votes, "shocks": shocks}, trusted
+
+    def annulling_entries(self, old: Profile, new: Profile, now: float) -> Entries:
+        """Where a new profile has taken a shock in, or a rollback has taken it out again."""
+        week_slots = self.calendar.week_slots(np.linspace(now, now + DAY_S, 1000))
+        links = np.linspace(0, len(self.network) - 1, 1000, dtype=np.int32)
+        before, after = (profile.paces(self.network, links, week_slots)[1].mean() for profile in (old, new))
+        return (
+            dict(zip(("drivers_votes", "shocks"), annulment(now), strict=True)) if abs(after - before) > BAND[0] else {}
+        )
+
+    def _by_feed(self, times: Floats) -> Floats:
+        *_, lately, weight = self._read("area_feed", np.full(len(times), CITY, np.int32), times)
+        return np.asarray(lately / (weight + 15))
+
+    def shocks(self, times: Floats) -> Floats | None:
+        """[times, Shock]; None, and at once, where there has lately been none."""
+        journal, fading = self.journals["shocks"], FADING["shocks"]
+        if not journal.size or not len(
+            entries := journal.since(float(times.min(initial=np.inf)) - MEMORY_S["shocks"] - SLOT_S)
+        ):
+            return None
+        minutes, values = entries["known"][:: len(Shock)], entries["value"].reshape(-1, len(Shock))
+        latest = np.searchsorted(minutes, times / 60, "right") - 1
+        age = (times // SLOT_S - minutes[latest] // SLOT_MIN).astype(np.int64)
+        share = np.where(latest < 0, 0, np.append(fading, 0)[age.clip(0, len(fading))])
+        return np.asarray(values[latest] * share[:, None], np.float32)
+
+    def sight(self, times: Floats) -> Floats:
+        """The share of the live inputs that counts."""
+        shocks = self.shocks(times)
+        return np.ones(len(times), np.float32) if shocks is None else 1 - shocks[:, Shock.BLINDNESS]
+
     def trip_entries(self, trips: pl.DataFrame, routes: Routes, share: Floats) -> Entries:
         """How much slower each trip was than its link-time sum, noted along its route and for its driver."""
         known, duration_s = trips["time"].to_numpy(), trips["duration_s"].to_numpy()
         slowdown = np.log(duration_s / trips["link_sum_s"].to_numpy())
         slots = ((routes.depart + duration_s - 1) // SLOT_S).astype(np.int64)
-        # One trip that far off says more about its own stops, or a broken feed, than about the roads.
-        weights = np.where(abs(slowdown) < 1.2 * BEYOND_ANY_JAM, 1, 1e-3)
+        # What a shock explains would otherwise linger here after it.
+        weights = np.maximum((abs(slowdown) < WILD) * self.sight(known), 1e-3)
         slowdown = np.clip(slowdown, -0.7, 0.7)
         owner = np.repeat(np.arange(len(routes)), np.diff(routes.offsets))
         metres = share * self.network.length_m[routes.links] + 1e-3
@@ -112,7 +164,7 @@ class LiveTraffic:
             "corridor_trips": entries_of(where.corridor[routes.links], *along, weights[owner] * part),
             "city_trips": entries_of(np.zeros_like(slots), known, slots, slowdown, weights),
             "drivers": entries_of(
-                *(column[driven] for column in (_drivers(routes.labels), known, slots, slowdown, weights))
+                *(column[driven] for column in (driver_keys(routes.labels), known, slots, slowdown, weights))
             ),
         }
 
@@ -148,14 +200,20 @@ class LiveTraffic:
         inputs[Link.TRIP_SLOWDOWN] = lately / (weight + 3)
         inputs[AREA_INPUTS] = shared[0].take(area, axis=1) if shared else self._area_inputs(area, times)
         inputs[CORRIDOR_INPUTS] = shared[1].take(corridor, axis=1) if shared else self._corridor_inputs(corridor, times)
+        if (shocks := self.shocks(times)) is not None:
+            inputs[LIVE_OF_LINKS] *= 1 - shocks[:, Shock.BLINDNESS]
         return np.ascontiguousarray(np.rint(inputs / STEP).astype(np.int16).T)
 
     def route_inputs(self, profile: Profile, routes: Routes, shape: Shape, week_slots: Ints) -> Floats:
         """[routes, Route]"""
         city = np.full(len(routes), CITY, np.int32)
-        keys = {"area_feed": city, "area_trips": city, "city_trips": city - CITY, "drivers": _drivers(routes.labels)}
+        keys = {"area_feed": city, "area_trips": city, "city_trips": city - CITY, "drivers": driver_keys(routes.labels)}
         reads = (self.journals[name].read(keys[name], routes.depart, FADING[name]) for name in keys)
-        return _route_inputs(profile.of_routes(routes, shape, week_slots), *reads)
+        inputs = _route_inputs(profile.of_routes(routes, shape, week_slots), *reads)
+        if (shocks := self.shocks(routes.depart)) is not None:
+            inputs[:, LIVE_OF_ROUTES] *= 1 - shocks[:, [Shock.BLINDNESS]]
+            inputs[:, SHOCK_INPUTS] = shocks[:, [Shock.LEVEL, Shock.WIDENING, Shock.WIDENING]]
+        return inputs
 
     def inputs(self, profile: Profile, routes: Routes, shape: Shape) -> Inputs:
         counts, week_slots = np.diff(routes.offsets), self.calendar.week_slots(routes.depart)
@@ -172,7 +230,7 @@ _ROUTE_WIDTH = len(Route)
 @kernel
 def _route_inputs(usual: Floats, feed: Floats, trips: Floats, today: Floats, driver: Floats) -> Floats:
     """Each mean is shrunk by the weight of the belief that all is as usual."""
-    inputs = np.empty((len(usual), _ROUTE_WIDTH), np.float32)
+    inputs = np.zeros((len(usual), _ROUTE_WIDTH), np.float32)
     for at, row in enumerate(inputs):
         row[Route.OVERHEAD_S], row[Route.DRIVER_HABIT] = usual[at, 0], usual[at, 1]
         row[Route.CITY_FEED_SLOWDOWN_NOW] = feed[at, 0] / (feed[at, 1] + 100)
@@ -188,7 +246,7 @@ def _route_inputs(usual: Floats, feed: Floats, trips: Floats, today: Floats, dri
 
 
 @kernel
-def _drivers(labels: Ints) -> Ints:
+def driver_keys(labels: Ints) -> Ints:
     """Key 0, which is never written, for a route without a driver."""
     keys = np.zeros(len(labels), np.int32)
     for route, key in enumerate(labels[:, DRIVER]):

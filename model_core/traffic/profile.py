@@ -91,6 +91,12 @@ class Profile:
         """[2, links]: each link's `usual_paces` at its time."""
         return _paces(self.on(network), links, week_slots)
 
+    def usual_s(self, network: Network, routes: Routes, shape: Shape, week_slots: Ints) -> Floats:
+        """The link-time sum without live speeds."""
+        pace = self.paces(network, routes.links, week_slots.repeat(np.diff(routes.offsets)))[1]
+        seconds = np.add.reduceat(shape.share * network.length_m[routes.links] * np.exp(pace), routes.offsets[:-1])
+        return np.asarray(seconds + self.of_routes(routes, shape, week_slots)[:, 0])
+
     def of_routes(self, routes: Routes, shape: Shape, week_slots: Ints) -> Floats:
         """[routes, 2]: the seconds of each route's turns and ends, and its driver's usual slowdown."""
         given = routes.links, routes.offsets, routes.labels, shape.measures, week_slots

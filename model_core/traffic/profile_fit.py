@@ -9,7 +9,7 @@ from scipy import sparse
 
 from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.arrays.kernels import kernel
-from dseta.model_core.events.calendar import DAY_S, WEEK_SLOTS, Calendar
+from dseta.model_core.events.calendar import DAY_S, HOUR_S, WEEK_SLOTS, Calendar
 from dseta.model_core.events.fields import DRIVER
 from dseta.model_core.events.records import SLOT_S, Routes
 from dseta.model_core.roads.network import Network, pace_of
@@ -17,6 +17,7 @@ from dseta.model_core.roads.places import cells, places
 from dseta.model_core.roads.route_shape import TURNS, shape_of
 from dseta.model_core.traffic.profile import END_S, Profile, line_keys
 from dseta.model_core.traffic.ridge import Term, solve
+from dseta.model_core.traffic.trust import SURGE
 from dseta.model_core.traffic.week import CURVES, KNOTS
 
 # Weights, in readings, of the belief that a link is like its class and that a knot is like its link.
@@ -121,9 +122,13 @@ def fit_trips(
     del shape, pace  # 200 MB in a large city
     terms = [driving, waiting, turning, starting, stopping]
     recency = np.exp2((routes.depart - routes.depart.max()) / (HALF_LIFE_DAYS * DAY_S), dtype=np.float32)
-    logarithms, curve = solve(terms, [habit], CURVES, week_slots, np.log(duration_s), recency)
+    _, hour, counts = np.unique(routes.depart // HOUR_S, return_inverse=True, return_counts=True)
+    counting = recency * np.minimum(SURGE * (np.median(counts) + 10) / counts, 1)[hour]  # no hour outvotes the rest
+    logarithms, curve = solve(terms, [habit], CURVES, week_slots, np.log(duration_s), counting)
     correction, waits, turns, *ends, habits = logarithms
-    usual = habits[driver[1:]].mean()  # so that the sum is that of a usual driver
+    usual = np.average(habits[driver[1:]].mean(axis=1), weights=counting).astype(
+        np.float32
+    )  # so that the sum is that of a usual driver
     level = curve[week_slots].mean() + usual
     return replace(
         profile,

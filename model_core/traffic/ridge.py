@@ -80,6 +80,8 @@ def solve(
     # Scaling each unknown by its curvature lets rare links and whole classes converge together.
     scale = (1 / np.sqrt(1 + _curvature(terms, factors, basis, rows) / NOISE**2)).astype(np.float32)
     prior_s = np.sum([term.seconds.sum(axis=1) for term in terms], axis=0)
+    # From the right level, so that a city far slower than its speed limits converges as soon.
+    level = np.quantile(target - np.log(prior_s), 0.5, weights=counting, method="inverted_cdf")
     weights = counting * (prior_s / np.median(prior_s)) ** WEIGHING
 
     def loss(scaled: Floats) -> tuple[float, Floats]:
@@ -88,7 +90,7 @@ def solve(
         cells = [np.exp(np.clip(_times(t.sharing, each), -9, 9)) for t, each in zip(every, effects, strict=True)]
         values = [_times(term.seconds, each) for term, each in zip(every, cells, strict=True)]
         total_s, multipliers = sum(values[: len(terms)]), values[len(terms) :]
-        error = (np.log(total_s * prod(multipliers)) + (basis @ curve)[rows] - target) / NOISE
+        error = (np.log(total_s * prod(multipliers)) + (basis @ curve)[rows] + level - target) / NOISE
         softened = np.sqrt(1 + error**2)  # pseudo-Huber, so that a few wild trips count for little
         of_trips = 2 * weights * error / softened / NOISE
         gradient = [
@@ -102,7 +104,7 @@ def solve(
     release_memory()  # the optimiser's own arrays are the peak of a night
     *effects, curve = np.split(minimum(loss, np.zeros_like(scale), ITERATIONS) * scale, parts)
     logarithms = [term.logarithms(each) for term, each in zip(every, effects, strict=True)]
-    return logarithms, (basis @ curve).astype(np.float32)
+    return logarithms, (basis @ curve + level).astype(np.float32)
 
 
 def _times(matrix: sparse.csr_array, vector: Floats) -> Floats:

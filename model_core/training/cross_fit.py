@@ -1,5 +1,6 @@
 """Profiles from the stored days, and examples for a history that no profile was serving when it happened."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -9,12 +10,13 @@ import polars as pl
 from dseta.model_core.events.calendar import HOUR_S
 from dseta.model_core.events.fields import LABELS, NUMBERS
 from dseta.model_core.events.records import READINGS, Routes, stacked
-from dseta.model_core.routing.observation import beyond_any_jam, observe
+from dseta.model_core.routing.observation import observe
 from dseta.model_core.traffic.live import LiveTraffic
 from dseta.model_core.traffic.profile import Profile, Profiles
 from dseta.model_core.traffic.profile_fit import fit_feed, fit_trips, with_lines
 from dseta.model_core.training.context import TrainingContext
 from dseta.model_core.training.history import Segment, estimator_count, trip_count
+from dseta.model_core.training.quarantine import Findings
 
 FOLDS, FEWER_FOLDS, PLENTY_TRIPS = 8, 4, 50_000  # with plenty of trips, three quarters give nearly the same profile
 FEED_DAYS = 28
@@ -31,7 +33,8 @@ def fit_profiles(context: TrainingContext, count: int) -> list[Profile]:
 
 def _fit_feed(context: TrainingContext) -> Profile:
     recent = (segment for segment in context.segments if segment.day > context.segments[-1].day - FEED_DAYS)
-    return fit_feed(context.network, context.calendar, map(context.history.readings, recent))
+    typical = (segment for segment in recent if not (segment.level or segment.feed_contradicted))
+    return fit_feed(context.network, context.calendar, map(context.history.readings, typical))
 
 
 def _fit_trips(context: TrainingContext, feed: Profile) -> Profile:
@@ -60,7 +63,7 @@ def cross_fit(context: TrainingContext) -> TrainingContext:
     """Live through the history again, each day under profiles that were fitted without it, and store the new examples.
 
     Inputs from a profile that holds a trip's own duration would teach the model to trust the profile too much.
-    The segments that now prove to be broken are quarantined, and left out.
+    The segments that now prove to be unusual are quarantined, and left out.
     """
     context = rerouted(context)
     by_day, count = len({segment.day for segment in context.segments}) > 3, estimator_count(context.segments)
@@ -81,13 +84,11 @@ def _relived(
     context: TrainingContext, served: Callable[[Segment], Profiles], judging: bool = False
 ) -> Iterator[Segment]:
     history, traffic = context.history, LiveTraffic.empty(context.network, context.calendar)
+    stored_s = context.segments[-1].end - context.segments[0].end if context.segments else 0
     for span in _spans(context.segments, served):
         context.tick()
-        frames = [history.trips(segment) for segment in span if segment.trips]
-        trips, readings = (
-            stacked(frames or [pl.DataFrame()]),
-            stacked([READINGS.to_frame(), *map(history.readings, span)]),
-        )
+        trips = stacked([_at_usual_level(history.trips(each), each) for each in span if each.trips] or [pl.DataFrame()])
+        readings = stacked([READINGS.to_frame(), *(_at_usual_level(history.readings(each), each) for each in span)])
         observed = observe(traffic, [(0, served(span[0]))], trips, readings, span[0].end - HOUR_S, context.settings.ask)
         traffic, parts = observed.traffic, {}
         if len(examples := observed.examples):
@@ -96,8 +97,16 @@ def _relived(
             parts = {at: part for (at,), part in examples.group_by(owner.alias("segment"))}
         for at, segment in enumerate(span):
             part = parts.get(at, examples.clear())
-            broken = judging and beyond_any_jam(part) is not None
-            yield history.rewrite(replace(segment, quarantined=broken), part) if segment.trips else segment
+            judged = Findings.of(traffic, segment.end).marked(segment, stored_s) if judging else segment
+            yield history.rewrite(judged, part) if segment.trips else segment
+
+
+def _at_usual_level(rows: pl.DataFrame, segment: Segment) -> pl.DataFrame:
+    """Trips or readings from before a lasting change, as they would be now."""
+    if not segment.level:
+        return rows
+    slower = math.exp(segment.level)
+    return rows.with_columns(pl.col("duration_s") / slower if "duration_s" in rows else pl.col("speed_kmh") * slower)
 
 
 def _spans(segments: Sequence[Segment], served: Callable[[Segment], Profiles]) -> Iterator[list[Segment]]:

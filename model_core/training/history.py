@@ -25,7 +25,14 @@ class Segment:
     day: int
     trips: int
     quarantined: bool = False
-    examples: tuple[int, ...] | None = None  # how many for each estimator; format 1 has none until they are made
+    examples: tuple[int, ...] | None = None  # how many for each estimator; None until they are made
+    level: float = 0  # the logarithm of how much slower it was than is now usual, if beyond `BAND`
+    feed_contradicted: bool = False
+
+    @property
+    def usable(self) -> int:
+        """Its trips, less about as many as were distrusted or have no way."""
+        return min(self.trips, max(self.examples)) if self.examples else self.trips
 
 
 class History(Protocol):
@@ -37,7 +44,7 @@ class History(Protocol):
         """Of a segment that has some. Given `columns`, at least those of them that it has."""
 
     def rewrite(self, segment: Segment, examples: pl.DataFrame) -> Segment:
-        """Replace a segment's examples and its `quarantined` flag."""
+        """Replace a segment's examples and what was found of it."""
 
 
 def example_count(segments: Iterable[Segment], driven: bool) -> int:
@@ -54,12 +61,12 @@ def lack_examples(segments: Iterable[Segment]) -> bool:
 
 
 def trip_count(segments: Iterable[Segment]) -> int:
-    return sum(segment.trips for segment in segments)
+    return sum(segment.usable for segment in segments)
 
 
 def latest(segments: Sequence[Segment], trips: int) -> list[Segment]:
     """The fewest of the last segments that hold this many trips."""
-    held = np.cumsum([segment.trips for segment in reversed(segments)])
+    held = np.cumsum([segment.usable for segment in reversed(segments)])
     return list(segments[-int(np.searchsorted(held, trips)) - 1 :])
 
 
@@ -79,10 +86,10 @@ def replay_order(segments: Sequence[Segment], day: int, window_days: int) -> tup
 
 def mixed_groups(segments: Sequence[Segment], random: np.random.Generator) -> Iterator[list[Segment]]:
     """The segments in random groups of about equal size, each small enough to hold in memory."""
-    filled = [segments[at] for at in random.permutation(len(segments)) if segments[at].trips]
+    filled = [segments[at] for at in random.permutation(len(segments)) if segments[at].usable]
     total = trip_count(filled)
     if total:
-        before = np.cumsum([0] + [segment.trips for segment in filled[:-1]])
+        before = np.cumsum([0] + [segment.usable for segment in filled[:-1]])
         count = min(-(-total // BUFFER_TRIPS), max(-(-len(filled) // MIXED_SEGMENTS), -(-total // MOST_HELD_TRIPS)))
         group = before * count // total
         for each in np.unique(group):

@@ -51,7 +51,7 @@ def _initial(context: TrainingContext, live: Release) -> Outcome:
     choices = [selection.first_choice(each) for each in _each(context, count)]
     estimators = tuple(map(Estimator, fit_profiles(context, count), (choice.model for choice in choices), strict=True))
     fault = _first(guard.not_finite(model, profile) for profile, model in estimators)
-    release = Release(version_of("initial", context.time), context.time, estimators, trips)
+    release = Release(version_of("initial", context.time), context.time, estimators, trips, _last_trip(context))
     return _judged("initial", release, trips, fault, choices[0].reason)
 
 
@@ -83,8 +83,13 @@ def _nightly(context: TrainingContext, live: Release) -> Outcome:
             model = _tonight(each, old)
         faults.append(guard.not_finite(model, profile) or (None if model is old else nightly_fault(each, model, old)))
         estimators.append(Estimator(profile, model))
-    release = Release(version_of("nightly", context.time), context.time, tuple(estimators), last.grown_on)
+    version, learned_until = version_of("nightly", context.time), _last_trip(context) or last.learned_until
+    release = Release(version, context.time, tuple(estimators), last.grown_on, learned_until)
     return _judged("nightly", release, trips, _first(faults))
+
+
+def _last_trip(context: TrainingContext) -> float:
+    return max((segment.end for segment in context.segments if context.count([segment])), default=0)
 
 
 def _first(faults: Iterable[str | None]) -> str | None:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
@@ -30,17 +30,19 @@ from dseta.model_core.traffic.live import HINDSIGHT_S, MEMORY_S, Entries, LiveTr
 from dseta.model_core.traffic.probes import readings_from
 from dseta.model_core.training.context import TrainingContext
 from dseta.model_core.training.history import worth_keeping
+from dseta.model_core.training.quarantine import Findings
 from dseta.model_core.training.rounds import Outcome
 from dseta.replay_store.keyspaces import Transaction, numbered
 from dseta.replay_store.queues import Backlog, Outbox
 from dseta.replay_store.state import EngineState
 from dseta.replay_store.store import OutboxMessage, Store
+from dseta.streams.engine import alerts
 from dseta.streams.engine.hours import OpenHour
 from dseta.streams.engine.intake import TICK_S, Intake
 from dseta.streams.engine.jobs import Job
 from dseta.streams.engine.schedule import Schedule
 from dseta.streams.engine.stats import Stats
-from dseta.streams.engine.takeover import BEHIND, known_network
+from dseta.streams.engine.takeover import BEHIND, known_network, updated
 from dseta.streams.engine.timeline import Timeline
 from dseta.streams.trainer import delegate
 
@@ -58,8 +60,8 @@ class Engine:
         if self._state.zone != zone.key:
             raise InputError(f"{store.path}: the store's days are those of {self._state.zone}, not of {zone.key}")
         known = known_network(store, served)
-        self.network = network if known is None else known.updated(network)
-        self.calendar = Calendar.of(zone, settings.country, settings.holidays)
+        self.network = network if known is None else updated(known, network, store)
+        self.calendar = Calendar.of(zone, settings.country, settings.holidays, settings.weekend)
         self._schedule = Schedule(self._state, store, self.calendar, settings)
         self._intake = Intake(store, self.now, self.stats.counts)
         self._hour = OpenHour(store, self.calendar)
@@ -279,24 +281,20 @@ class Engine:
         return pl.concat([probes, readings])
 
     def _close_hour(self, transaction: Transaction, end: int) -> None:
-        live = self._timeline.live
-        examples, ratio = self._hour.close(transaction, end, live.release.profile)
-        if ratio is not None:
-            message = (
-                f"the last hour's trips took {ratio:.2g} times their link-time sum; it is kept but not learned from"
-            )
-            self._alert(transaction, "hour-quarantined", message)
-        elif len(examples):
+        live, findings = self._timeline.live, Findings.of(self._traffic, end)
+        trips, examples = self._hour.close(transaction, end, findings)
+        if len(examples) and not findings.level:
             answered = ~np.isnan(examples["eta_s"].to_numpy())
             scored = (examples[name].to_numpy()[answered] for name in ("question", "duration_s", "p10_s", "p90_s"))
             self._timeline.serve(transaction, end, live.release, live.calibration.after(*scored))
 
         counts, self._counted = self.stats.counts - self._counted, self.stats.counts.copy()
-        if (unknown := counts["unknown_link_readings"]) > 9 * counts["readings"]:
-            message = (
-                f"{unknown} of the last {unknown + counts['readings']} readings are of links that the network lacks"
-            )
-            self._alert(transaction, "feed-unmatched", message)
+        for kind, message in chain(
+            alerts.of_trust(findings, Findings.of(self._traffic, end - HOUR_S), trips),
+            alerts.of_silence(self.store.segments(), end),
+            alerts.of_links(counts),
+        ):
+            self._alert(transaction, kind, message)
         oldest = end - HINDSIGHT_S - max(MEMORY_S.values()) - SLOT_S
         for name in takewhile(lambda name: int(name) < oldest, self.store.slots.scan()):  # a scan reads the values too
             transaction.delete(self.store.slots, name)
@@ -334,7 +332,11 @@ class Engine:
         live = self._timeline.live
         # A model of its own has an interval of its own.
         calibration = live.calibration if release.grown_on == live.release.grown_on else Calibration()
-        self._timeline.serve(transaction, self.now or 0, release, calibration)
+        now, old, new = self.now or 0, live.release.profile, release.profile
+        self._timeline.serve(transaction, now, release, calibration)
+        if new is not old and (entries := self._traffic.annulling_entries(old, new, now)):  # a checkpoint follows
+            self._traffic = self._traffic.extended(entries, now - HINDSIGHT_S)
+            transaction.put(self.store.slots, numbered(now + 1), self.snapshot().slot_payload(entries))
 
     def _expire(self, transaction: Transaction, time: float) -> None:
         segments = self.store.segments()

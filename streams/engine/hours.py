@@ -1,22 +1,18 @@
 """The open hour, and its closing into the segments of the days."""
 
 import math
-from dataclasses import replace
 from itertools import chain
 
 import polars as pl
 
 from dseta.model_core.events.calendar import Calendar
 from dseta.model_core.events.records import SLOT_S, stacked
-from dseta.model_core.routing.observation import beyond_any_jam
 from dseta.model_core.traffic.live import HINDSIGHT_S
-from dseta.model_core.traffic.profile import Profile
-from dseta.model_core.training.history import Segment, trip_count
+from dseta.model_core.training.history import Segment
+from dseta.model_core.training.quarantine import Findings
 from dseta.replay_store.keyspaces import Transaction
 from dseta.replay_store.queues import Rows
 from dseta.replay_store.store import Store
-
-TRUSTED_PROFILE_TRIPS = 100  # speed limits alone can be too far out to judge an hour by
 
 
 class OpenHour:
@@ -40,25 +36,25 @@ class OpenHour:
                 readings = readings.join(stored, on=["slot", "link"], how="anti", maintain_order="left")
         return readings
 
-    def close(self, transaction: Transaction, end: int, profile: Profile) -> tuple[pl.DataFrame, float | None]:
-        """Returns its examples, and the ratio to the link-time sum if that has them quarantined."""
+    def close(self, transaction: Transaction, end: int, findings: Findings) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Returns its trips and their examples."""
         trips, examples, readings = (
             stacked(rows.take(transaction, math.inf) or [pl.DataFrame()])
             for rows in (self._trips, self._examples, self._readings)
         )
         if trips.is_empty() and readings.is_empty():
-            return examples, None
+            return trips, examples
         if len(trips):  # so that nothing depends on the order in which they came
             trips = trips.sort("time", "trip_id")
             examples = examples.sort("time", "trip_id", "question") if len(examples) else examples
         today = self._calendar.day(end - 1)
-        ratio = beyond_any_jam(examples) if profile.trips[0] >= TRUSTED_PROFILE_TRIPS else None
+        stored_s = end - min((segment.end for segment in self._store.segments()[:1]), default=end)
         of_trips, of_examples = self._by_day(trips, today), self._by_day(examples, today)
         for day in sorted({today, *of_trips}):
             part, its_examples = (days.get(day, pl.DataFrame()) for days in (of_trips, of_examples))
-            segment = Segment(end, day, len(part), ratio is not None)
+            segment = findings.marked(Segment(end, day, len(part)), stored_s)
             self._store.add(transaction, segment, part, its_examples, readings if day == today else None)
-        return examples, ratio
+        return trips, examples
 
     def _by_day(self, trips: pl.DataFrame, today: int) -> dict[int, pl.DataFrame]:
         """A late trip joins the day on which it arrived."""
@@ -66,13 +62,3 @@ class OpenHour:
             return {}
         days = self._calendar.days(trips["depart"].to_numpy() + trips["duration_s"].to_numpy() - 1).clip(max=today)
         return {day: trips.filter(days == day) for day in set(days.tolist())}
-
-
-def reverse_quarantine(store: Store, transaction: Transaction) -> bool:
-    """A feed that was broken at first would keep all later hours in quarantine. So two trips in three outvote it."""
-    segments = store.segments()
-    if 3 * trip_count(segment for segment in segments if segment.quarantined) <= 2 * trip_count(segments):
-        return False
-    for segment in segments:
-        store.flag(transaction, replace(segment, quarantined=not segment.quarantined))
-    return True

@@ -42,9 +42,10 @@ class Intake:
                 unknown_route_links=len(links) - int(np.count_nonzero(links)),
             )
         if len(events.readings):
-            readings = events.readings if events.readings["link"].min() else events.readings.filter(pl.col("link") > 0)
+            known = events.readings if events.readings["link"].min() else events.readings.filter(pl.col("link") > 0)
+            readings = known if known["flow"].min() else known.filter(pl.col("flow") > 0)  # no vehicles, no speed
             self._readings.add(transaction, readings.with_columns(time=_stamps(readings, TICK_S, now)))
-            self._counts.update(readings=len(readings), unknown_link_readings=len(events.readings) - len(readings))
+            self._counts.update(readings=len(known), unknown_link_readings=len(events.readings) - len(known))
 
     def take(self, transaction: Transaction, until: float, traffic: LiveTraffic) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The trips and the readings that are due. Of several readings of one link and slot, the first stands."""

@@ -10,11 +10,11 @@ from dseta.model_core.releases.release import UNTRAINED, Release
 from dseta.model_core.settings import LearningSettings
 from dseta.model_core.training.cross_fit import FEWEST_TRIPS
 from dseta.model_core.training.history import lack_examples, trip_count
+from dseta.model_core.training.quarantine import lasting_level, rebased
 from dseta.model_core.training.rounds import GROWN_TRIPS, outgrown
 from dseta.replay_store.keyspaces import Transaction
 from dseta.replay_store.state import EngineState
 from dseta.replay_store.store import Store
-from dseta.streams.engine.hours import reverse_quarantine
 from dseta.streams.engine.intake import TICK_S
 
 FEWEST_HOURS = 3  # for a first model: each hour is given its inputs by a profile of the others
@@ -34,8 +34,11 @@ class Schedule:
             return False
         if not state.holding:
             learning_night = night and end >= state.nights_from
-            if learning_night and reverse_quarantine(self._store, transaction):
-                alert("quarantine-reversed", "most trips were in quarantine, so they now count as the norm")
+            if learning_night and (norm := lasting_level(self._store.segments(), end)):
+                for segment in self._store.segments():
+                    self._store.flag(transaction, rebased(segment, norm))
+                message = f"trips have long taken {math.exp(norm):.2g} times their usual time, which is now the norm"
+                alert("quarantine-reversed", message)
             if stage := self._stage_due(live, learning_night):
                 state.due.append((stage, end))
         return night and all(stage == "hourly" for stage, _ in state.due)
@@ -66,7 +69,8 @@ class Schedule:
         sound = [segment for segment in segments if segment.trips and not segment.quarantined]
         trips, hours = trip_count(sound), len({segment.end for segment in sound})
         first = not live.grown_on and all(stage != "initial" for stage, _ in self._state.due)
-        if live.grown_on and not self._state.due and lack_examples(sound):  # its model knows only routes as driven
+        # After an upgrade from format 1, or a lasting change of level.
+        if live.grown_on and all(stage == "hourly" for stage, _ in self._state.due) and lack_examples(sound):
             return "initial"
         if (night or first) and hours >= FEWEST_HOURS and outgrown(live, sound, self._settings):
             return "initial"

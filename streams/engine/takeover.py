@@ -2,6 +2,7 @@
 
 from dseta.model_core.errors import InputError
 from dseta.model_core.releases.snapshot import Snapshot, decode_network
+from dseta.model_core.roads.map_changes import foreign
 from dseta.model_core.roads.network import Network
 from dseta.replay_store.store import Store
 
@@ -25,3 +26,10 @@ def known_network(store: Store, served: Snapshot | None) -> Network | None:
             "--city, or delete the serving topic to serve from this store"
         )
     return longer
+
+
+def updated(known: Network, newer: Network, store: Store) -> Network:
+    """Refuses another city's, since all that was learned would be applied to the wrong roads."""
+    if fault := foreign(known, newer):
+        raise InputError(f"{store.path}: this is not the store's network: {fault}. Give another --network or --store")
+    return known.updated(newer)

@@ -161,7 +161,7 @@ def _rekeyed(served: Snapshot, keys: Mapping[int, int]) -> Snapshot:
     if release.parent:
         rekeyed = rekeyed.changed(release.encode())
     # How each driver has fared in the last hours is keyed in the same way.
-    live = {**served.traffic.entries(served.clock - HINDSIGHT_S)}
-    del live["drivers"]
+    entries = served.traffic.entries(served.clock - HINDSIGHT_S)
+    live = {name: each for name, each in entries.items() if not name.startswith("drivers")}
     traffic = LiveTraffic.empty(served.network, served.traffic.calendar).extended(live, served.clock - HINDSIGHT_S)
     return replace(served, release=rekeyed, traffic=traffic)

@@ -30,7 +30,7 @@ def predict(city):
     calendar = Calendar.of(ZoneInfo(TINY.zone))
 
     def predict(trips):
-        etas = compare(trips, TEST_FROM, city[0], calendar.zone, calendar.holidays)
+        etas = compare(trips, TEST_FROM, city[0], calendar)
         return trips.filter(TESTED).with_columns(**etas)
 
     return predict

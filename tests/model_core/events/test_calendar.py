@@ -1,4 +1,4 @@
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -42,3 +42,26 @@ def test_a_zone_without_a_country_has_no_holidays():
 def test_an_unknown_country_is_refused_by_name():
     with pytest.raises(InputError, match=r"learning\.country"):
         Calendar.of(ZoneInfo("UTC"), "Atlantis")
+
+
+@pytest.mark.parametrize(("old", "new"), [("Asia/Calcutta", "Asia/Kolkata"), ("US/Eastern", "America/New_York")])
+def test_a_zone_has_its_holidays_under_an_older_name(old, new):
+    assert Calendar.of(ZoneInfo(old)).holidays.tolist() == Calendar.of(ZoneInfo(new)).holidays.tolist() != []
+
+
+def test_a_subdivision_has_holidays_of_its_own():
+    zone, easter_monday = ZoneInfo("Europe/London"), np.array([datetime(2025, 4, 21, 12, tzinfo=UTC).timestamp()])
+    assert [Calendar.of(zone, country).on_holiday(easter_monday)[0] for country in ("GB-ENG", "GB-SCT")] == [
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("zone", "weekend", "days"),
+    [("Asia/Riyadh", None, [4, 5]), ("Asia/Dubai", None, [5, 6]), ("Europe/Lisbon", "thu-fri", [3, 4])],
+)
+def test_the_days_of_rest_are_the_countrys_or_the_settings(zone, weekend, days):
+    calendar = Calendar.of(ZoneInfo(zone), weekend=weekend)
+    noons = datetime(2025, 1, 13, 9, tzinfo=UTC).timestamp() + 86_400 * np.arange(7)  # from a Monday
+    assert np.flatnonzero(calendar.week_slots(noons) // DAY_SLOTS >= 5).tolist() == days
