@@ -17,7 +17,7 @@ for found in pkgutil.iter_modules(commands.__path__):
     if hasattr(module, "app"):
         app.add_typer(module.app)
     else:
-        app.command()(getattr(module, found.name))
+        app.command(found.name.removesuffix("_"))(getattr(module, found.name))
 
 
 @app.callback()

@@ -16,6 +16,7 @@ import msgspec
 from dseta.model_core.errors import DsetaError
 
 PREFIX = "command-"
+SUMMARY = "summary"
 TIMEOUT_S = 300
 
 
@@ -27,7 +28,16 @@ class Hold(msgspec.Struct, tag=True):
     version: str | None  # None lifts the hold
 
 
-Command = Clone | Hold
+class Import(msgspec.Struct, tag=True):
+    """Add the events of these files, and write what became of them to `SUMMARY` in the command's folder."""
+
+    trips: str | None
+    traffic: str | None
+    traffic_lag_s: float
+    layout: str  # its settings, as JSON
+
+
+Command = Clone | Hold | Import
 
 
 @contextmanager
@@ -40,22 +50,22 @@ def scratch(store: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def asked(store: Path, command: Command) -> Iterator[Path]:
+def asked(store: Path, command: Command, timeout_s: float = TIMEOUT_S) -> Iterator[Path]:
     """Gives the command's folder once the command has been carried out, and removes it after the block."""
     with scratch(store) as folder:
         _put(folder / "request", msgspec.json.encode(command))
-        answer, deadline = folder / "answer", time.monotonic() + TIMEOUT_S
+        answer, deadline = folder / "answer", time.monotonic() + timeout_s
         while not answer.exists():
             if time.monotonic() > deadline:
-                raise DsetaError(f"{store}: the process that has the store open did not answer in {TIMEOUT_S} s")
+                raise DsetaError(f"{store}: the process that has the store open did not answer in {timeout_s:g} s")
             time.sleep(0.05)
         if fault := answer.read_text():
             raise DsetaError(fault)
         yield folder
 
 
-def answer(store: Path, carry_out: Callable[[Command, Path], str]) -> None:
-    """`carry_out` returns the fault, if any."""
+def answer(store: Path, carry_out: Callable[[Command, Path], str | None]) -> None:
+    """`carry_out` returns the fault, which is empty if there is none; or None, to be asked again later."""
     for folder in store.glob(f"{PREFIX}*"):
         # The command may go away at any moment, or be another user's.
         with suppress(OSError), (folder / "alive").open("r+b") as alive:
@@ -68,7 +78,8 @@ def answer(store: Path, carry_out: Callable[[Command, Path], str]) -> None:
                     fault = carry_out(msgspec.json.decode((folder / "request").read_bytes(), type=Command), folder)
                 except msgspec.DecodeError:
                     fault = "the learner does not know this command; use the same version of dseta for both"
-                _put(folder / "answer", fault.encode())
+                if fault is not None:
+                    _put(folder / "answer", fault.encode())
 
 
 def _put(path: Path, content: bytes) -> None:

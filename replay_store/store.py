@@ -162,10 +162,13 @@ class Store:
         transaction: Transaction,
         segment: Segment,
         trips: pl.DataFrame,
-        examples: pl.DataFrame,
+        examples: pl.DataFrame | None,
         readings: pl.DataFrame | None = None,
     ) -> None:
-        self._put_examples(transaction, segment, examples)
+        if examples is None:
+            self.flag(transaction, replace(segment, examples=None))
+        else:
+            self._put_examples(transaction, segment, examples)
         if segment.trips:
             transaction.put(self._trips, _name(segment), trips)
         if readings is not None and len(readings):

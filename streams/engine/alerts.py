@@ -42,11 +42,11 @@ def _of_source(votes: Array, trips: pl.DataFrame) -> str:
 
 
 def of_silence(segments: Sequence[Segment], end: int) -> Alerts:
-    """Once no trip has come for twice as long as ever in the week before."""
+    """Once no trip has come for twice as long as ever in the week before, of which it must have seen a day."""
     if not (ends := [segment.end for segment in segments if segment.trips]) or ends[-1] == end:
         return
     gaps = np.diff([each for each in ends if each > ends[-1] - 7 * DAY_S])
-    if end - HOUR_S < ends[-1] + max(2 * gaps.max(initial=0), SHORTEST_SILENCE_S) <= end:
+    if gaps.sum() >= DAY_S and end - HOUR_S < ends[-1] + max(2 * gaps.max(initial=0), SHORTEST_SILENCE_S) <= end:
         yield "trips-stopped", f"no trip has come for {(end - ends[-1]) / HOUR_S:.0f} hours"
 
 

@@ -4,9 +4,12 @@ A trip goes `ingest` → `_step` (inputs as at its departure, scored, stored) �
 `Schedule` makes a round due) → `finish` (a new version is published). Each of those is one transaction in the store.
 """
 
+import logging
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import chain, takewhile
 from typing import Any, Literal
@@ -37,6 +40,7 @@ from dseta.replay_store.queues import Backlog, Outbox
 from dseta.replay_store.state import EngineState
 from dseta.replay_store.store import OutboxMessage, Store
 from dseta.streams.engine import alerts
+from dseta.streams.engine.backfill import file_events, split_events
 from dseta.streams.engine.hours import OpenHour
 from dseta.streams.engine.intake import TICK_S, Intake
 from dseta.streams.engine.jobs import Job
@@ -45,6 +49,8 @@ from dseta.streams.engine.stats import Stats
 from dseta.streams.engine.takeover import BEHIND, known_network, updated
 from dseta.streams.engine.timeline import Timeline
 from dseta.streams.trainer import delegate
+
+log = logging.getLogger(__name__)
 
 
 class Engine:
@@ -92,6 +98,10 @@ class Engine:
     @property
     def position(self) -> dict[str, Any]:
         return self._state.position
+
+    @property
+    def training(self) -> bool:
+        return self._job is not None
 
     def snapshot(self) -> Snapshot:
         """What a worker that has every update holds."""
@@ -188,9 +198,14 @@ class Engine:
             self.finish(job, job.run())
 
     def learn_history(self, events: Events) -> None:
-        """Take in the past, and train once at its end. A store that has reached that end is left as it is."""
+        """Take in the past, and train once at its end. What the store has already is skipped."""
+        if self.now is not None:
+            events, summary = self._backfill(events)
+            log.info("history: %s; %d records were rejected", summary, len(events.rejects))
+            self._run(self.now)
         end = max((frame["time"][-1] for frame in (events.trips, events.readings) if len(frame)), default=None)
         if end is None or (self.now or 0) >= end // TICK_S * TICK_S:
+            self.ingest(replace(events, rejects=[]))  # or every restart would send them again
             return
         train_from = self._schedule.train_from
         self._schedule.train_from = max(train_from, self.calendar.hour_after(end - HOUR_S))
@@ -199,6 +214,29 @@ class Engine:
         self.run_until(end)
         self._spans, self._schedule.train_from = None, train_from
         self._publish_checkpoint()
+
+    def add_history(self, events: Events) -> str:
+        """Add sorted events of any age, and say what became of them. Not while it is `training`."""
+        later, summary = self._backfill(events)
+        self.ingest(later)
+        return f"{summary}; {len(later.trips):,} trips and {len(later.readings):,} readings are of hours still open"
+
+    def _backfill(self, events: Events) -> tuple[Events, str]:
+        """File those of the closed hours, and return the others."""
+        now, counts = self.now or 0, Counter[str]()
+        past, later = split_events(self.store, self.calendar, events, now, self.settings.replay_days)
+        for _, span in past.spans(DAY_S):
+            with self._transaction() as transaction:
+                trips = self._intake.admitted(transaction, span.trips)
+                readings = file_events(self.store, transaction, self.calendar, replace(span, trips=trips))
+                counts.update(trips=len(trips), readings=readings)
+                if len(trips) and (backlog := self.backlogs.get("trips")):
+                    backlog.add(transaction, trips.drop("time"))
+        with self._transaction():
+            self._schedule.after_backfill(now, self._timeline.live.release)
+        known, expired = len(past.trips) - counts["trips"], len(events.trips) - len(past.trips) - len(later.trips)
+        added = f"added {counts['trips']:,} trips and {counts['readings']:,} readings"
+        return later, f"{added}; skipped {known:,} trips that the store has, and {expired:,} too old to keep"
 
     def adopt(self, snapshot: Snapshot) -> None:
         """Start an empty store from what was being served elsewhere. The engine must have the snapshot's network."""

@@ -13,6 +13,7 @@ from dseta.model_core.training.quarantine import Findings
 from dseta.replay_store.keyspaces import Transaction
 from dseta.replay_store.queues import Rows
 from dseta.replay_store.store import Store
+from dseta.streams.engine.backfill import file_lump
 
 
 class OpenHour:
@@ -45,8 +46,9 @@ class OpenHour:
         if trips.is_empty() and readings.is_empty():
             return trips, examples
         if len(trips):  # so that nothing depends on the order in which they came
-            trips = trips.sort("time", "trip_id")
-            examples = examples.sort("time", "trip_id", "question") if len(examples) else examples
+            trips = file_lump(self._store, transaction, self._calendar, trips).sort("time", "trip_id")
+        if len(examples):
+            examples = examples.join(trips, on="trip_id", how="semi").sort("time", "trip_id", "question")
         today = self._calendar.day(end - 1)
         stored_s = end - min((segment.end for segment in self._store.segments()[:1]), default=end)
         of_trips, of_examples = self._by_day(trips, today), self._by_day(examples, today)

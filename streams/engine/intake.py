@@ -28,24 +28,28 @@ class Intake:
 
     def add(self, transaction: Transaction, events: Events, now: float | None) -> None:
         if len(events.trips):
-            trips = events.trips.filter(events.trips["trip_id"].is_first_distinct())  # `unique` would copy every route
-            ids = trips["trip_id"].sort()  # RocksDB finds and inserts keys much faster in order
-            if (seen := pl.Series(self._store.seen.has(ids))).any():
-                trips, ids = trips.filter(~pl.col("trip_id").is_in(ids.filter(seen).implode())), ids.filter(~seen)
-            transaction.mark(self._store.seen, ids)
-            self._trips.add(transaction, trips.with_columns(time=_stamps(trips, SLOT_S, now)))
+            trips = self.admitted(transaction, events.trips)
+            self._trips.add(transaction, trips.with_columns(time=stamps(trips, SLOT_S, now)))
             links = exploded(trips["links"]).to_numpy()
             self._counts.update(
-                trips=len(trips),
-                duplicate_trips=len(events.trips) - len(trips),
                 late_trips=0 if now is None else int((trips["time"] <= now).sum()),
                 unknown_route_links=len(links) - int(np.count_nonzero(links)),
             )
         if len(events.readings):
             known = events.readings if events.readings["link"].min() else events.readings.filter(pl.col("link") > 0)
-            readings = known if known["flow"].min() else known.filter(pl.col("flow") > 0)  # no vehicles, no speed
-            self._readings.add(transaction, readings.with_columns(time=_stamps(readings, TICK_S, now)))
+            readings = countable(known)
+            self._readings.add(transaction, readings.with_columns(time=stamps(readings, TICK_S, now)))
             self._counts.update(readings=len(known), unknown_link_readings=len(events.readings) - len(known))
+
+    def admitted(self, transaction: Transaction, offered: pl.DataFrame) -> pl.DataFrame:
+        """The trips that are new, which are noted as seen."""
+        trips = offered.filter(offered["trip_id"].is_first_distinct())  # `unique` would copy every route
+        ids = trips["trip_id"].sort()  # RocksDB finds and inserts keys much faster in order
+        if (seen := pl.Series(self._store.seen.has(ids), dtype=pl.Boolean)).any():
+            trips, ids = trips.filter(~pl.col("trip_id").is_in(ids.filter(seen).implode())), ids.filter(~seen)
+        transaction.mark(self._store.seen, ids)
+        self._counts.update(trips=len(trips), duplicate_trips=len(offered) - len(trips))
+        return trips
 
     def take(self, transaction: Transaction, until: float, traffic: LiveTraffic) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The trips and the readings that are due. Of several readings of one link and slot, the first stands."""
@@ -63,7 +67,12 @@ class Intake:
         return stacked(trips) if trips else _NO_TRIPS, readings
 
 
-def _stamps(rows: pl.DataFrame, step_s: int, now: float | None) -> Floats:
+def countable(readings: pl.DataFrame) -> pl.DataFrame:
+    """A detector that saw no vehicle saw no speed."""
+    return readings if readings["flow"].min() else readings.filter(pl.col("flow") > 0)
+
+
+def stamps(rows: pl.DataFrame, step_s: int, now: float | None = None) -> Floats:
     times = rows["time"].to_numpy()
     return np.asarray(np.ceil((times if now is None else np.maximum(times, now + 1)) / step_s) * step_s)
 

@@ -9,7 +9,7 @@ from dseta.model_core.models.base import LinkSum
 from dseta.model_core.releases.release import UNTRAINED, Release
 from dseta.model_core.settings import LearningSettings
 from dseta.model_core.training.cross_fit import FEWEST_TRIPS
-from dseta.model_core.training.history import lack_examples, trip_count
+from dseta.model_core.training.history import Segment, lack_examples, trip_count
 from dseta.model_core.training.quarantine import lasting_level, rebased
 from dseta.model_core.training.rounds import GROWN_TRIPS, outgrown
 from dseta.replay_store.keyspaces import Transaction
@@ -43,6 +43,15 @@ class Schedule:
                 state.due.append((stage, end))
         return night and all(stage == "hourly" for stage, _ in state.due)
 
+    def after_backfill(self, now: float, live: Release) -> None:
+        """History need not wait for the end of the hour."""
+        wanted = now >= self.train_from and not self._state.holding and lack_examples(self._sound())
+        if wanted and (stage := self._stage_due(live, night=False)) in ("initial", "nightly"):
+            self._state.due.append((stage, now))
+
+    def _sound(self) -> list[Segment]:
+        return [segment for segment in self._store.segments() if segment.trips and not segment.quarantined]
+
     def next_round(self, newest: float) -> tuple[Stage, float] | None:
         """An hourly round is dropped once any later round is due, or the stream is a day past it."""
         state = self._state
@@ -65,11 +74,10 @@ class Schedule:
             self._state.nights_from = (segments[0].end if segments else now) + 7 * DAY_S
 
     def _stage_due(self, live: Release, night: bool) -> Stage | None:
-        segments = self._store.segments()
-        sound = [segment for segment in segments if segment.trips and not segment.quarantined]
+        segments, sound = self._store.segments(), self._sound()
         trips, hours = trip_count(sound), len({segment.end for segment in sound})
         first = not live.grown_on and all(stage != "initial" for stage, _ in self._state.due)
-        # After an upgrade from format 1, or a lasting change of level.
+        # After a backfill, a lasting change of level, or an upgrade from format 1.
         if live.grown_on and all(stage == "hourly" for stage, _ in self._state.due) and lack_examples(sound):
             return "initial"
         if (night or first) and hours >= FEWEST_HOURS and outgrown(live, sound, self._settings):

@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 
+import polars as pl
 import pytest
 from typer.testing import CliRunner
 
@@ -173,3 +174,23 @@ def test_every_command_refuses_an_unknown_format_untouched(path, tmp_path, marke
     with pytest.raises(FormatError, match=fault):
         Store(path)
     assert files(tmp_path) == before
+
+
+@pytest.mark.parametrize("learner", [running, nullcontext])
+def test_an_import_adds_what_the_store_lacks_and_counts_the_rest(path, tmp_path, learner):
+    city, before = tiny_city()[0], check(path)
+    trips = city.trips.filter(pl.col("depart") < TINY.time_of(1))
+    earlier = trips.with_columns(pl.col("depart") - 86_400, trip_id="old " + pl.col("trip_id"))
+    ancient = earlier[:300].with_columns(pl.col("depart") - 200 * 86_400, trip_id="very " + pl.col("trip_id"))
+    pl.concat([trips, earlier, ancient]).write_parquet(tmp_path / "trips.parquet")
+    city.traffic[:50].with_columns(pl.col("slot_start") - 86_400).vstack(city.traffic[:50]).write_csv(
+        tmp_path / "old.csv"
+    )
+    with learner(path):
+        output = dseta(
+            "import", "--store", path, "--trips", tmp_path / "trips.parquet", "--traffic", tmp_path / "old.csv"
+        )
+    assert "added 600 trips and 50 readings; skipped 600 trips that the store has, and 300 too old" in output
+    assert (check(path).trips, check(path).readings) == (before.trips + 600, before.readings + 50)
+    with open_engine(path) as (engine, _):
+        assert engine.advance(engine.now).stage == "initial"
