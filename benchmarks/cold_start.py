@@ -24,9 +24,11 @@ from dseta.model_core.settings import LearningSettings
 from dseta.model_core.training import selection, thin_training
 from dseta.model_core.training.cross_fit import cross_fit, fit_profiles
 from dseta.replay_store.store import Store
+from dseta.report.scores import measure
+from dseta.report.terminal import print_summary
 from dseta.streams.engine import Engine
 
-SAMPLES, SAMPLE_TRIPS = 3, 2500
+SAMPLE_TRIPS, TEST_TRIPS = 2000, 5000
 CURVE = 0, 200, 2000, 8000, 20_000
 KINDS = "link-sum", "dagrn", "wide-deep"
 
@@ -46,19 +48,16 @@ def show(title, rows):
 
 
 def samples():
-    """Backtests on disjoint samples, each tested on its last fifth."""
-    for city in TEST_FROM:
-        (network, zone, trips), rows = real_city(city), {}
-        for first in range(SAMPLES):
-            sample = spaced(trips, SAMPLE_TRIPS, first)
-            start = datetime.fromtimestamp(sample["depart"][SAMPLE_TRIPS * 4 // 5] // 3600 * 3600, zone)
-            given = network, zone, Events(sample.sort("time")), start
-            auto = backtest(*given, LearningSettings(), Progress(disable=True), peers=True).result
-            etas = {"dseta": auto.trips["eta_s"].to_numpy()}
-            print(" ", auto.verdicts[0].reason)
-            for name, eta in (etas | auto.comparisons).items():
-                rows.setdefault(name, []).append(errors(auto.trips["duration_s"].to_numpy(), eta))
-        show(f"{city}: mean MAE and RMSE of {SAMPLES} samples", rows)
+    """A backtest for each city, in which the test trips are reported only once all have left."""
+    for city, start in TEST_FROM.items():
+        (network, zone, trips), end = real_city(city), start.timestamp() + 7 * 86_400
+        known = spaced(trips.filter(pl.col("time") < start.timestamp()), SAMPLE_TRIPS)
+        tested = trips.filter(pl.col("depart") >= start.timestamp(), pl.col("time") < end)
+        tested = spaced(tested, min(len(tested), TEST_TRIPS)).with_columns(time=end + 1.0)
+        events = Events(pl.concat([known.sort("time"), tested]))
+        result = backtest(network, zone, events, start, LearningSettings(), Progress(disable=True), peers=True).result
+        print(city, result.verdicts[0].reason)
+        print_summary(measure(result))
 
 
 @contextmanager
