@@ -53,7 +53,7 @@ def samples():
         (network, zone, trips), end = real_city(city), start.timestamp() + 7 * 86_400
         known = spaced(trips.filter(pl.col("time") < start.timestamp()), SAMPLE_TRIPS)
         tested = trips.filter(pl.col("depart") >= start.timestamp(), pl.col("time") < end)
-        tested = spaced(tested, min(len(tested), TEST_TRIPS)).with_columns(time=end + 1.0)
+        tested = spaced(tested, min(len(tested), TEST_TRIPS)).with_columns(time=end + 1.0 + pl.row_index())
         events = Events(pl.concat([known.sort("time"), tested]))
         result = backtest(network, zone, events, start, LearningSettings(), Progress(disable=True), peers=True).result
         print(city, result.verdicts[0].reason)

@@ -18,6 +18,7 @@ from dseta.model_core.traffic.journal import ENTRY, SLOT_MIN
 BAND = 0.2, 0.3  # the models follow what lies below it; through it, a shock takes over from them
 UNIT_JUMP = np.log(20)  # minutes for seconds is a factor of 60, and no jam comes near that
 LOUDEST = 0.6  # a vote counts for no more than this, so one wild trip is no shock
+FEED_LEANS = 0.05  # a feed that claims this much has noticed
 USUAL_SCATTER = 0.17  # of votes around their median
 
 WINDOW_MIN = 240
@@ -105,8 +106,9 @@ def _shock(tally: _Tally, claim: float, feed: Callable[[Floats], Floats]) -> tup
     votes, weights, level = tally
     total, contradiction = weights.sum(), 0.0
     if agreement := _beyond_band(weights @ votes["value"].clip(-LOUDEST, LOUDEST) / (total + PRIOR_VOTES)):
-        # An incident that most trips escape is left to the models, which know where it is.
-        agreement *= min(max(_quantile(np.sign(level) * votes["value"], weights, 0.3) / BAND[0] * 2 - 1, 0), 1)
+        # An incident that many trips escape is left to the models, the more so if a feed tells them where it is.
+        most = _quantile(np.sign(level) * votes["value"], weights, 0.3)
+        agreement *= _beyond_band(max(most + (0 if claim * np.sign(level) > FEED_LEANS else BAND[1] - BAND[0]), 0))
     if _beyond_band(claim) and total > PRIOR_VOTES:
         told = _quantile(feed(votes["slot"] * float(SLOT_S)), weights)  # as these trips left
         contradiction = _beyond_band(claim) if abs(told) > BAND[0] and level / told < 0.4 else 0.0

@@ -112,6 +112,7 @@ def test_an_ordinary_day_has_no_shock(town, request):
         ("unfed", 2, 6, 1e-9, 2),
         ("unfed", 3, 5.4, 4, 2),
         ("unfed", 4, 9.7, 1e-9, 2),
+        ("fed", 1.5, 6, 1e-9, 1),
         ("fed", 2, 6, 1e-9, 1),
         ("fed", 4, 6, 1e-9, 1),
         ("fed", 3, 8, 2, 1),
