@@ -14,14 +14,15 @@ NIGHT = TINY.time_of(3)
 
 
 def after_the_next_night(path, **settings):
-    """The version that is then served, its error on the day's trips, and the alerts."""
+    """The version that is then served, its error on the day's trips, and the alerts of refusals."""
     with open_engine(trained_store(path), **settings) as (engine, _):
         engine.ingest(between(tiny_city()[2], TINY.time_of(2), NIGHT))
         while job := engine.advance(NIGHT, newest=NIGHT + 86_400):
             engine.finish(job, job.run())
         release, context = engine.snapshot().release, engine.context("nightly", NIGHT)
         errors_s = guard.errors_s(release.model, context.trips(context.segments[-24:]), engine.calendar)
-        return release.version, errors_s, in_outbox(engine, Alert)
+        refusals = [alert for alert in in_outbox(engine, Alert) if alert.kind == "update-refused"]
+        return release.version, errors_s, refusals
 
 
 @pytest.mark.parametrize("stage", ["nightly", "initial"])
