@@ -35,8 +35,11 @@ class Keyspace[Value]:
     def keys(self, names: Names) -> list[bytes]:
         return (self.prefix.decode() + pl.Series(names, dtype=pl.String)).cast(pl.Binary).to_list()
 
+    def raws(self, names: Names) -> list[bytes | None]:
+        return self.db.get([*self.keys(names)]) or []
+
     def has(self, names: Names) -> list[bool]:
-        return [value is not None for value in self.db.get([*self.keys(names)]) or ()]
+        return [value is not None for value in self.raws(names)]
 
     def names(self) -> list[str]:
         """In order."""
@@ -61,10 +64,9 @@ class Transaction:
     def put[Value](self, keyspace: Keyspace[Value], name: str, value: Value) -> None:
         self.writes.put(keyspace.key(name), keyspace.encode(value))
 
-    def mark(self, keyspace: Keyspace[bytes], names: Names) -> None:
-        """Put keys that need no value."""
-        for key in keyspace.keys(names):
-            self.writes.put(key, b"")
+    def put_all(self, keyspace: Keyspace[bytes], names: Names, values: Sequence[bytes]) -> None:
+        for key, value in zip(keyspace.keys(names), values, strict=True):
+            self.writes.put(key, value)
 
     def delete[Value](self, keyspace: Keyspace[Value], name: str) -> None:
         self.writes.delete(keyspace.key(name))

@@ -69,7 +69,7 @@ class Store:
         self.open_trips = Keyspace(db, b"open-trips/", encode_frame, decode_trips)  # of the open hour
         self.open_examples = Keyspace(db, b"open-examples/", encode_frame, decode_examples)
         self.open_readings = Keyspace(db, b"open-readings/", *frames)
-        self.seen: Keyspace[bytes] = Keyspace(db, b"seen/", bytes, bytes)  # trip ids
+        self.seen: Keyspace[bytes] = Keyspace(db, b"seen/", bytes, bytes)  # each trip's fingerprint, by id
         self.slots: Keyspace[bytes] = Keyspace(db, b"slot/", bytes, bytes)  # live traffic is rebuilt from them
         self.releases: Keyspace[bytes] = Keyspace(db, b"release/", bytes, bytes)
         self.verdicts = Keyspace(db, b"verdict/", msgspec.json.encode, Decoder(Verdict).decode)

@@ -70,7 +70,8 @@ def openapi_document(max_batch: int, features: Features = (), event_paths: Mappi
 
 def _events(topic: str, features: Features, refusal: Schema) -> Schema:
     record = {key: value for key, value in topic_schema(topic, features).items() if key != "$schema"}
-    counts = {name: {"type": "integer"} for name in ("accepted", "rejected")}
+    names = ["accepted", "rejected", *["duplicates"] * (topic == "trips")]
+    counts = {name: {"type": "integer"} for name in names}
     fields = {**counts, "rejects": {"type": "array", "items": {"$ref": _SCHEMAS.format(name="Reject")}}}
     receipt = {"type": "object", "required": list(fields), "properties": fields}
     records = _json("One record, or several.", {"oneOf": [record, {"type": "array", "items": record}]})

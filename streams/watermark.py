@@ -4,7 +4,7 @@ import base64
 import math
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -30,6 +30,14 @@ class _Partition:
     at_end: float = NEVER  # the wall time as of which nothing was left to read
 
 
+class Admitted(NamedTuple):
+    """Any other rows are held aside."""
+
+    passed: pl.DataFrame
+    strays: pl.DataFrame  # to reject
+    earlier: int  # so many of those, the first, had been held aside
+
+
 class Watermark:
     """The minimum event time over the active partitions, less a grace period. It never passes the wall clock."""
 
@@ -53,13 +61,10 @@ class Watermark:
         if name not in self._partitions:
             self._partitions[name] = _load(self._stored.pop(name), wall) if name in self._stored else _Partition(wall)
 
-    def admit(self, name: str, rows: pl.DataFrame | None, wall: float) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """Take a partition's next rows, or with None look again at those held aside.
-
-        Returns the rows to store, and the rows to reject. Any others are held aside.
-        """
-        partition = self._partitions[name]
-        rows = stacked(part for part in (partition.held, rows) if part is not None)
+    def admit(self, name: str, rows: pl.DataFrame | None, wall: float) -> Admitted:
+        """Take a partition's next rows, or with None look again at those held aside."""
+        partition, earlier = self._partitions[name], 0 if (waiting := self.held_in(name)) is None else len(waiting)
+        rows = stacked(part for part in (waiting, rows) if part is not None)
         times = rows["time"].to_numpy()
         paused = all(map(self._idle, self._partitions.values()))
         before = partition.time, set(partition.unconfirmed)
@@ -75,7 +80,7 @@ class Watermark:
         if held.sum() > MAX_HELD:
             held[:] = False
         partition.held = rows.filter(held) if held.any() else None
-        return rows.filter(~refused & ~held), rows.filter(refused)
+        return Admitted(rows.filter(~refused & ~held), rows.filter(refused), int(refused[:earlier].sum()))
 
     def _follow(self, partition: _Partition, times: Floats, wall: float) -> Flags:
         """Move the partition's time along `times`, and flag the rows that cannot be right."""
@@ -147,6 +152,9 @@ class Watermark:
             for name, partition in self._partitions.items()
             if partition.held is not None and (partition.held["time"] <= self.now + JUMP_S).any()
         ]
+
+    def held_in(self, name: str) -> pl.DataFrame | None:
+        return self._partitions[name].held
 
     def held(self) -> int:
         """How many rows are held aside."""

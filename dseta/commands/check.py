@@ -27,6 +27,7 @@ def check(
         raise InputError("give either --trips and --traffic, or --brokers")
     zone, layout = settings.zone, settings.layout
 
+    from dseta.streams.duplicates import without_conflicts
     from dseta.streams.files.readers import read_events, read_network
     from dseta.streams.messages.decoding import Decoder
     from dseta.streams.messages.dry_run import describe, is_sound, sample_topics
@@ -36,5 +37,6 @@ def check(
         events = read_events(links, zone, trips, traffic, layout=layout, rows=sample)
     else:
         events = sample_topics(settings.cluster, Decoder(links, zone, layout=layout), sample)
+    events = without_conflicts(events, links)
     typer.echo("\n".join(describe(events, links, zone)))
     raise typer.Exit(0 if is_sound(events) else 1)

@@ -28,6 +28,7 @@ from dseta.peers import compare, require_lightgbm
 from dseta.replay_store.keyspaces import Transaction
 from dseta.replay_store.store import Store
 from dseta.report.result import Result
+from dseta.streams.duplicates import without_conflicts
 from dseta.streams.engine import Engine
 from dseta.streams.watermark import set_aside
 
@@ -63,7 +64,7 @@ def backtest(
         require_lightgbm()
     if settings.ask == "points" and not network.drawn:
         raise InputError("--ask points needs a network with geometry")
-    events = set_aside(events)
+    events = without_conflicts(set_aside(events), network)
     events = replace(events, trips=events.trips.unique("trip_id", keep="first", maintain_order=True))
     with TemporaryDirectory(prefix="dseta-") as folder, _ScratchStore(Path(folder), durable=False) as store:
         engine = Engine(network, zone, store, settings.model_copy(update={"train_from": test_from}))

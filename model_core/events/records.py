@@ -3,10 +3,10 @@
 import math
 import zlib
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -55,6 +55,14 @@ class Reject:
     field: str  # the field at fault, or "" when the record as a whole is
     reason: str
     record: str  # the start of the record, as text
+
+
+# Rows from messages have these columns too until they are stored, so that a reject can say where its record was.
+PROVENANCE = "source", "partition", "offset", "item"
+
+
+def place_of(row: Mapping[str, Any]) -> dict[str, int]:
+    return {name: row[name] for name in PROVENANCE[1:] if row.get(name) is not None}
 
 
 @dataclass(frozen=True)

@@ -31,9 +31,7 @@ def split_events(
     kept = worth_keeping([Segment(day, day, days[day]) for day in sorted(days)], today, window_days)
     first = min([today - window_days, *(segment.day for segment in kept)])
     trips, readings = (rows.filter(calendar.days(rows["time"].to_numpy() - 1) >= first) for rows in (trips, readings))
-    return Events(trips, readings), Events(
-        events.trips.filter(~closed), events.readings.filter(~closed), events.rejects
-    )
+    return Events(trips, readings), Events(events.trips.filter(~closed), events.readings.filter(~closed))
 
 
 def file_events(store: Store, transaction: Transaction, calendar: Calendar, events: Events) -> int:

@@ -39,6 +39,7 @@ from dseta.replay_store.keyspaces import Transaction, numbered
 from dseta.replay_store.queues import Backlog, Outbox
 from dseta.replay_store.state import EngineState
 from dseta.replay_store.store import OutboxMessage, Store
+from dseta.streams.duplicates import without_conflicts
 from dseta.streams.engine import alerts
 from dseta.streams.engine.backfill import file_events, split_events
 from dseta.streams.engine.hours import OpenHour
@@ -69,7 +70,7 @@ class Engine:
         self.network = network if known is None else updated(known, network, store)
         self.calendar = Calendar.of(zone, settings.country, settings.holidays, settings.weekend)
         self._schedule = Schedule(self._state, store, self.calendar, settings)
-        self._intake = Intake(store, self.now, self.stats.counts)
+        self._intake = Intake(store, self.network, self.now, self.stats.counts)
         self._hour = OpenHour(store, self.calendar)
         self._timeline = Timeline(store, self.network)
         self._outbox = Outbox(store)
@@ -111,12 +112,12 @@ class Engine:
     def ingest(self, events: Events, position: dict[str, Any] | None = None) -> None:
         """Store events, in any order, together with the source's position after them."""
         with self._transaction() as transaction:
-            self._intake.add(transaction, events, self.now)
-            for reject in events.rejects:
+            rejects = self._intake.add(transaction, events, self.now)
+            for reject in rejects:
                 self._outbox.add(transaction, reject)
                 self.stats.rejects[reject.field] += reject.place.get("count", 1)
             if backlog := self.backlogs.get("rejects"):
-                backlog.add(transaction, events.rejects)
+                backlog.add(transaction, rejects)
             if position is not None:
                 self._state.position = position
 
@@ -201,11 +202,12 @@ class Engine:
         """Take in the past, and train once at its end. What the store has already is skipped."""
         if self.now is not None:
             events, summary = self._backfill(events)
-            log.info("history: %s; %d records were rejected", summary, len(events.rejects))
+            log.info("history: %s", summary)
             self._run(self.now)
         end = max((frame["time"][-1] for frame in (events.trips, events.readings) if len(frame)), default=None)
         if end is None or (self.now or 0) >= end // TICK_S * TICK_S:
-            self.ingest(replace(events, rejects=[]))  # or every restart would send them again
+            # The rejects of files that bring no new trip would be sent again at every restart.
+            self.ingest(events if self.stats.counts["trips"] else replace(events, rejects=[]))
             return
         train_from = self._schedule.train_from
         self._schedule.train_from = max(train_from, self.calendar.hour_after(end - HOUR_S))
@@ -223,20 +225,23 @@ class Engine:
 
     def _backfill(self, events: Events) -> tuple[Events, str]:
         """File those of the closed hours, and return the others."""
-        now, counts = self.now or 0, Counter[str]()
+        now, counts, rejects = self.now or 0, Counter[str](), list(events.rejects)
         past, later = split_events(self.store, self.calendar, events, now, self.settings.replay_days)
         for _, span in past.spans(DAY_S):
             with self._transaction() as transaction:
-                trips = self._intake.admitted(transaction, span.trips)
+                trips, conflicts = self._intake.admitted(transaction, span.trips)
+                rejects += conflicts
                 readings = file_events(self.store, transaction, self.calendar, replace(span, trips=trips))
-                counts.update(trips=len(trips), readings=readings)
+                counts.update(trips=len(trips), readings=readings, known=len(span.trips) - len(trips) - len(conflicts))
                 if len(trips) and (backlog := self.backlogs.get("trips")):
                     backlog.add(transaction, trips.drop("time"))
         with self._transaction():
             self._schedule.after_backfill(now, self._timeline.live.release)
-        known, expired = len(past.trips) - counts["trips"], len(events.trips) - len(past.trips) - len(later.trips)
+        expired = len(events.trips) - len(past.trips) - len(later.trips)
+        later = without_conflicts(replace(later, rejects=rejects), self.network, self.store.seen)
         added = f"added {counts['trips']:,} trips and {counts['readings']:,} readings"
-        return later, f"{added}; skipped {known:,} trips that the store has, and {expired:,} too old to keep"
+        skipped = f"skipped {counts['known']:,} trips that the store has, and {expired:,} too old to keep"
+        return later, f"{added}; {skipped}; rejected {len(later.rejects):,} records"
 
     def adopt(self, snapshot: Snapshot) -> None:
         """Start an empty store from what was being served elsewhere. The engine must have the snapshot's network."""

@@ -7,28 +7,32 @@ import numpy as np
 import polars as pl
 
 from dseta.model_core.arrays import Floats, exploded
-from dseta.model_core.events.records import READINGS, SLOT_S, TRIPS, Events, stacked
+from dseta.model_core.events.records import PROVENANCE, READINGS, SLOT_S, TRIPS, Events, Reject, stacked
+from dseta.model_core.roads.network import Network
 from dseta.model_core.traffic.live import LiveTraffic
 from dseta.replay_store.keyspaces import Transaction
 from dseta.replay_store.queues import Rows
 from dseta.replay_store.store import Store
+from dseta.streams.duplicates import screen
 
 # Traffic is passed on within a minute, so that a feed that runs a little late loses little. Trips wait for the slot.
 TICK_S = 60
 
 
 class Intake:
-    def __init__(self, store: Store, now: float | None, counts: Counter[str]) -> None:
-        self._store, self._counts = store, counts
+    def __init__(self, store: Store, network: Network, now: float | None, counts: Counter[str]) -> None:
+        self._store, self._network, self._counts = store, network, counts
         self._trips = Rows(store.waiting_trips, -math.inf if now is None else now)
         self._readings = Rows(store.waiting_readings, -math.inf if now is None else now)
 
     def earliest(self) -> float:
         return min(self._trips.earliest(), self._readings.earliest())
 
-    def add(self, transaction: Transaction, events: Events, now: float | None) -> None:
+    def add(self, transaction: Transaction, events: Events, now: float | None) -> list[Reject]:
+        """Returns the events' rejects, and its own."""
+        conflicts: list[Reject] = []
         if len(events.trips):
-            trips = self.admitted(transaction, events.trips)
+            trips, conflicts = self.admitted(transaction, events.trips)
             self._trips.add(transaction, trips.with_columns(time=stamps(trips, SLOT_S, now)))
             links = exploded(trips["links"]).to_numpy()
             self._counts.update(
@@ -40,16 +44,14 @@ class Intake:
             readings = countable(known)
             self._readings.add(transaction, readings.with_columns(time=stamps(readings, TICK_S, now)))
             self._counts.update(readings=len(known), unknown_link_readings=len(events.readings) - len(known))
+        return events.rejects + conflicts
 
-    def admitted(self, transaction: Transaction, offered: pl.DataFrame) -> pl.DataFrame:
-        """The trips that are new, which are noted as seen."""
-        trips = offered.filter(offered["trip_id"].is_first_distinct())  # `unique` would copy every route
-        ids = trips["trip_id"].sort()  # RocksDB finds and inserts keys much faster in order
-        if (seen := pl.Series(self._store.seen.has(ids), dtype=pl.Boolean)).any():
-            trips, ids = trips.filter(~pl.col("trip_id").is_in(ids.filter(seen).implode())), ids.filter(~seen)
-        transaction.mark(self._store.seen, ids)
-        self._counts.update(trips=len(trips), duplicate_trips=len(offered) - len(trips))
-        return trips
+    def admitted(self, transaction: Transaction, offered: pl.DataFrame) -> tuple[pl.DataFrame, list[Reject]]:
+        """The trips that are new, which are noted as seen, and the rejects of those that conflict with others."""
+        screened = screen(offered, self._network, self._store.seen)
+        transaction.put_all(self._store.seen, screened.ids, screened.fingerprints)
+        self._counts.update(trips=len(screened.ids), duplicate_trips=screened.duplicates)
+        return offered.drop(PROVENANCE, strict=False).filter(screened.new), screened.rejects
 
     def take(self, transaction: Transaction, until: float, traffic: LiveTraffic) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The trips and the readings that are due. Of several readings of one link and slot, the first stands."""

@@ -7,7 +7,7 @@ import polars as pl
 
 from dseta.model_core.arrays import Ints
 from dseta.model_core.events.layout import Kind
-from dseta.model_core.events.records import Events, Reject, stacked
+from dseta.model_core.events.records import PROVENANCE, Events, Reject, place_of, stacked
 from dseta.streams.messages.decoding import Decoder, reject_of
 from dseta.streams.watermark import Watermark, reject_stray
 
@@ -27,17 +27,16 @@ class MessageBatch:
     offsets: Ints | None = None
 
     def decode(self, decoder: Decoder) -> tuple[dict[str, pl.DataFrame], list[Reject]]:
-        """The good rows of each partition, with their `offset`, and the rejects."""
+        """The good rows of each partition, with their `PROVENANCE`, and the rejects."""
         decoded = decoder.decode(self.kind, self.values)
         rejects = [
             reject_of(fault, self.source, self._place(fault.message), self.values[fault.message])
             for fault in decoded.faults
         ]
-        if self.offsets is None:  # a request's records came at once, so their order says nothing
-            rows = decoded.rows.sort("time", maintain_order=True).with_columns(offset=pl.lit(None, pl.Int64))
-        else:
-            rows = decoded.rows.with_columns(offset=self.offsets[decoded.message])
         partitions = self.partitions[decoded.message]
+        rows = decoded.rows.with_columns(source=pl.lit(self.source), item=pl.Series(decoded.item).replace(-1, None))
+        if self.offsets is not None:
+            rows = rows.with_columns(partition=partitions, offset=self.offsets[decoded.message])
         numbers = np.flatnonzero(np.bincount(partitions)).tolist()
         return {partition_name(self.source, number): rows.filter(partitions == number) for number in numbers}, rejects
 
@@ -62,22 +61,31 @@ class Receipt:
 
     accepted: int  # records, those held aside included
     rejects: list[Reject]
+    duplicates: int = 0  # trips of a request
 
 
 def admit(
     watermark: Watermark, partitions: dict[str, pl.DataFrame | None], rejects: list[Reject], wall: float
-) -> Events:
-    """The events that the watermark lets through from each partition's rows."""
+) -> tuple[Events, Receipt]:
+    """The events that the watermark lets through, with any that it had held aside; and a receipt for the rows given."""
     tables: dict[str, list[pl.DataFrame]] = {}
-    rejects = list(rejects)
+    accepted, own, earlier = 0, list(rejects), []
     for name, rows in partitions.items():
-        passed, strays = watermark.admit(name, rows, wall)
-        table = "trips" if "trip_id" in passed.columns else "readings"
-        tables.setdefault(table, []).append(passed.drop("offset"))
-        source, _, number = name.rpartition("/")
-        if table == "readings":  # one reject for a whole slot
-            strays = strays.unique(["offset", "time"], maintain_order=True)
-        for row in strays.iter_rows(named=True):
-            place = {} if row["offset"] is None else {"partition": int(number), "offset": row["offset"]}
-            rejects.append(reject_stray(row, source, place, wall))
-    return Events(**{table: stacked(parts) for table, parts in tables.items()}, rejects=rejects)
+        passed, strays, count = watermark.admit(name, rows, wall)
+        if "trip_id" in passed.columns:
+            tables.setdefault("trips", []).append(passed)
+        else:
+            tables.setdefault("readings", []).append(passed.drop(PROVENANCE, strict=False))
+        accepted += 0 if rows is None else len(rows) - len(strays) + count
+        if len(strays):
+            earlier += _stray_rejects(strays[:count], name, wall)
+            own += _stray_rejects(strays[count:], name, wall)
+    events = Events(**{table: stacked(parts) for table, parts in tables.items()}, rejects=earlier + own)
+    return events, Receipt(accepted, own)
+
+
+def _stray_rejects(strays: pl.DataFrame, partition: str, wall: float) -> list[Reject]:
+    if "trip_id" not in strays.columns:  # one reject for a whole slot
+        strays = strays.drop("item", strict=False).unique({"offset", "time"} & {*strays.columns}, maintain_order=True)
+    source = partition.rpartition("/")[0]
+    return [reject_stray(row, source, place_of(row), wall) for row in strays.iter_rows(named=True)]

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from dseta.model_core.arrays import Ints
+from dseta.model_core.arrays import Ints, offsets_of
 from dseta.model_core.errors import InputError
 from dseta.model_core.events.fields import RECORD_CHARS
 from dseta.model_core.events.layout import STANDARD, Kind, LayoutSettings
@@ -69,6 +69,7 @@ class Fault:
 class Decoded:
     rows: pl.DataFrame  # TRIPS or READINGS, in the order of the messages
     message: Ints  # for each row, the position of its message among the values
+    item: Ints  # and its position in a message that holds several, or else -1
     faults: list[Fault]
 
 
@@ -148,15 +149,15 @@ def checked(parts: Iterable[Records], rules: Callable[[Checks], pl.DataFrame]) -
     for (field, reason), records in by_cause.items():
         checks.refuse(field, {reason: np.bincount(records, minlength=count) > 0})
     rows = rules(checks)
+    items = np.where(several, np.arange(count) - offsets_of(np.bincount(message))[message], -1)
     if len(rows) == count:
-        return Decoded(rows, message, [])
-    items = np.arange(count) - np.searchsorted(message, message)
+        return Decoded(rows, message, items, [])
     groups = message if count - len(rows) > MAX_FAULTS else np.arange(count)
     faults = [
         Fault(int(message[row]), int(items[row]) if several[row] else None, field, reason, alike)
         for row, field, reason, alike in checks.faults_by(groups)
     ]
-    return Decoded(rows, message[checks.good], faults)
+    return Decoded(rows, message[checks.good], items[checks.good], faults)
 
 
 def _as_column(values: Sequence[Any]) -> pl.Series:

@@ -42,7 +42,7 @@ def sample_topics(cluster: Cluster, decoder: Decoder, messages: int) -> Events:
         partitions, refused = batch_of(kind, topic, sample, registry).decode(decoder)
         rejects += refused
         if partitions:
-            tables[table] = pl.concat(partitions.values()).drop("offset")
+            tables[table] = pl.concat(partitions.values())
     return Events(**tables, rejects=rejects)
 
 

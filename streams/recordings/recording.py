@@ -12,6 +12,7 @@ from dseta.model_core.events.layout import Kind, LayoutSettings
 from dseta.model_core.events.messages import Update
 from dseta.model_core.events.records import READINGS, TRIPS, Events, Reject, stacked
 from dseta.model_core.releases.snapshot import Snapshot
+from dseta.streams.duplicates import screen
 from dseta.streams.messages.decoding import Decoder, reject_of
 from dseta.streams.recordings.archive import FORMAT, KINDS, Archive, Header, slices
 from dseta.streams.watermark import ERA_S, JUMP_S, MAX_STEP_S, reject_stray
@@ -51,8 +52,11 @@ class Recording:
                 rows, refused = _decode(decoder, kind, part)
                 tables[kind].append(rows)
                 rejects += refused
-        rejects.sort(key=lambda timed: timed[0])
         trips, readings = (stacked(tables[kind]).sort("time", maintain_order=True) for kind in KINDS)
+        screened = screen(trips, self.served.network)
+        rejects += zip(trips["time"].filter(screened.conflicting), screened.rejects, strict=True)
+        rejects.sort(key=lambda timed: timed[0])
+        trips = trips.filter(~screened.conflicting)
         return Events(trips, readings, [reject for _, reject in rejects]), [time for time, _ in rejects]
 
 

@@ -87,7 +87,7 @@ def _read(engine: Engine, command: inbox.Import) -> Events:
 
 
 def _add(engine: Engine, events: Events) -> str:
-    log.info("imported: %s", summary := f"{engine.add_history(events)}; rejected {len(events.rejects):,} records")
+    log.info("imported: %s", summary := engine.add_history(events))
     return summary
 
 

@@ -38,7 +38,9 @@ class HttpSource:
         rejects = [asdict(reject) for reject in receipt.rejects[:MAX_LISTED]]
         rejected = sum(reject.place.get("count", 1) for reject in receipt.rejects)
         answer = {"accepted": receipt.accepted, "rejected": rejected, "rejects": rejects}
-        return json_response(answer, 422 if rejects and not receipt.accepted else 200)
+        if kind == "trips":  # a repeated reading is found out only when its slot is due
+            answer["duplicates"] = receipt.duplicates
+        return json_response(answer, 422 if rejects and not receipt.accepted + receipt.duplicates else 200)
 
     async def run(self) -> None:
         while True:

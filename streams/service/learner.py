@@ -6,11 +6,15 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from dseta.model_core.events.records import Events
+import polars as pl
+
+from dseta.model_core.events.records import Events, Reject
 from dseta.replay_store.store import OutboxMessage
 from dseta.serving.kafka import BrokerError
+from dseta.streams.duplicates import screen
 from dseta.streams.engine import Engine, Job, Outcome
 from dseta.streams.messages.batches import MessageBatch, Receipt, admit
 from dseta.streams.messages.decoding import Decoder
@@ -82,18 +86,29 @@ class Learner:
     async def store(self, batch: MessageBatch) -> Receipt:
         """Rows, rejects and the position after them become durable together."""
         partitions, rejects = await self._decoding.call(batch.decode, self.decoder)
-        held = self.watermark.held()
-        events = admit(self.watermark, dict(partitions), rejects, time.time())
-        accepted = len(events.trips) + len(events.readings) + self.watermark.held() - held
+        duplicates = 0
+        if batch.offsets is None:
+            for name, rows in partitions.items():
+                if batch.kind == "trips":  # now, since the receipt cannot wait for trips that are held aside
+                    rows, conflicts, duplicates = await self._thread.call(self._new, rows, self.watermark.held_in(name))
+                    rejects += conflicts
+                partitions[name] = rows.sort("time", maintain_order=True)  # the order within a request says nothing
+        events, receipt = admit(self.watermark, dict(partitions), rejects, time.time())
         self.offsets |= batch.next_offsets()
         await self._ingest(events)
-        return Receipt(max(accepted, 0), events.rejects)
+        return replace(receipt, duplicates=duplicates)
+
+    def _new(self, trips: pl.DataFrame, held: pl.DataFrame | None) -> tuple[pl.DataFrame, list[Reject], int]:
+        """Those that are neither stored nor `held`, the rejects of conflicts, and the number of duplicates."""
+        screened = screen(trips, self.engine.network, self.engine.store.seen, held)
+        self.engine.stats.counts["duplicate_trips"] += screened.duplicates
+        return trips.filter(screened.new), screened.rejects, screened.duplicates
 
     async def tick(self, at_end: dict[str, float]) -> None:
         """Move the watermark; see `Watermark.advance`. A source calls it when all that it has read is stored."""
         self.watermark.advance(at_end)
         if overtaken := self.watermark.overtaken():
-            await self._ingest(admit(self.watermark, dict.fromkeys(overtaken), [], time.time()))
+            await self._ingest(admit(self.watermark, dict.fromkeys(overtaken), [], time.time())[0])
         self._woken.set()
 
     async def move(self, partition: str, offset: int) -> None:

@@ -16,7 +16,7 @@ from dseta.streams.watermark import NEVER
 COUNTS = {
     "trips": "Trips stored.",
     "readings": "Readings taken in.",
-    "duplicate_trips": "Trips dropped because their id had been seen.",
+    "duplicate_trips": "Trips dropped because they had come before.",
     "duplicate_readings": "Readings dropped because their link and slot had been seen.",
     "late_trips": "Trips that came after the watermark had passed their arrival.",
     "unknown_route_links": "Links in trips that the network lacks.",

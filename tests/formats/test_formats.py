@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 from dseta.model_core.events.messages import Verdict
-from dseta.model_core.events.records import Question
+from dseta.model_core.events.records import Events, Question
 from dseta.model_core.releases.snapshot import ANSWERS
 from dseta.model_core.settings import LearningSettings
 from dseta.replay_store.check import check
@@ -20,7 +20,7 @@ from dseta.serving.topic import MANIFEST_KEY, Manifest
 from dseta.streams.engine import Engine
 from dseta.streams.engine.takeover import known_network
 from dseta.testing import Replay
-from tests.support.engines import in_outbox, stored_examples
+from tests.support.engines import in_outbox, stored_examples, stored_trips
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("*/expected.json")), ids=lambda path: path.parent.name)
@@ -53,6 +53,14 @@ def test_a_store_opens_and_learning_goes_on(folder, expected, tmp_path):
         questions = set(stored_examples(store)["question"])
     assert (verdicts[0].stage, verdicts[0].accepted) == ("initial", True)  # for the questions that it lacked
     assert questions == set(Question)
+
+
+def test_a_stored_trip_that_comes_again_is_a_duplicate(folder, expected, tmp_path):
+    shutil.unpack_archive(folder / "store.zip", tmp_path)
+    with Store(tmp_path) as store:
+        engine = Engine(known_network(store, None), ZoneInfo(expected["zone"]), store, LearningSettings())
+        engine.ingest(Events(trips := stored_trips(store)))
+        assert (engine.stats.counts["duplicate_trips"], engine.stats.rejects) == (len(trips), {})
 
 
 def test_a_serving_topic_is_followed(folder, expected):

@@ -103,7 +103,7 @@ def test_a_flipped_bit_fails_the_check_and_is_not_restored(path, tmp_path, patte
 @pytest.mark.parametrize(
     ("damage", "fault"),
     [
-        (lambda store, transaction: transaction.mark(store.seen, ["lost"]), "1 trips were taken in, but are missing"),
+        (lambda store, transaction: transaction.put(store.seen, "lost", b""), "1 trips were taken in, but are missing"),
         (lambda store, transaction: transaction.delete(store.seen, store.seen.names()[0]), "missing from the index"),
         (
             lambda store, transaction: transaction.put(store.open_trips, "99", next(store.open_trips.items())[1]),

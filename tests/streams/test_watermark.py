@@ -29,7 +29,7 @@ class Stream:
 
     def read(self, name, *times):
         rows = pl.DataFrame({"time": times}, {"time": pl.Float64}) if times else None
-        stored, rejected = self.watermark.admit(name, rows, self.wall)
+        stored, rejected, _ = self.watermark.admit(name, rows, self.wall)
         self.stored += stored["time"].to_list()
         self.rejected += rejected["time"].to_list()
 

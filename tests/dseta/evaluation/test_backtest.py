@@ -99,7 +99,8 @@ def test_the_command_writes_a_row_for_each_valid_trip_and_a_reason_for_each_othe
     city = tiny_city()[0]
     trips = city.trips.filter(pl.col("depart") < TINY.time_of(2, 9))
     broken = trips[-1].with_columns(trip_id=pl.lit("broken"), duration_s=pl.lit(0, trips["duration_s"].dtype))
-    replace(city, trips=pl.concat([trips, broken, trips[-1]])).write(tmp_path)
+    another = trips[-1].with_columns(pl.col("duration_s") + 60)
+    replace(city, trips=pl.concat([trips, broken, trips[-1], another])).write(tmp_path)
     flags = f"--network links.csv --trips trips.parquet --timezone {TINY.zone} --test-from {TINY.test_from} --out out"
     subprocess.run([sys.executable, "-m", "dseta", "backtest", *flags.split()], cwd=tmp_path, check=True)
 
@@ -107,6 +108,7 @@ def test_the_command_writes_a_row_for_each_valid_trip_and_a_reason_for_each_othe
     predictions = pl.read_csv(out / "predictions.csv")
     assert predictions.columns == ANSWER
     assert sorted(predictions["trip_id"]) == sorted(tested["trip_id"])
-    assert json.loads((out / "rejected.jsonl").read_text())["field"] == "duration_s"
+    rejects = (out / "rejected.jsonl").read_text().splitlines()
+    assert [json.loads(line)["field"] for line in rejects] == ["duration_s", "trip_id"]
     assert json.loads((out / "metrics.json").read_text())["overall"]["trips"] == len(tested)
     assert dseta.load(out / "model.safetensors").predict({"links": tested["links"][0].to_list()})["eta_s"] > 0
