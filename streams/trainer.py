@@ -26,7 +26,7 @@ from dseta.model_core.releases.snapshot import decode_network
 from dseta.model_core.settings import LearningSettings
 from dseta.model_core.training import selection, stages
 from dseta.model_core.training.context import TrainingContext
-from dseta.model_core.training.history import Segment
+from dseta.model_core.training.history import CarriedHistory, Segment
 from dseta.replay_store.store import Store
 
 SILENT_S = 3600  # training may take any time, but if it makes no step for this long it has hung
@@ -101,7 +101,8 @@ def train(folder: Path, device: str) -> None:
         network = decode_network(store.blobs.raw("network") or b"")
         calendar = Calendar(ZoneInfo(order.zone), np.array(order.holidays, np.int64), order.last_rest_day)
         settings = LearningSettings(replay_days=order.replay_days)
-        context = TrainingContext(network, calendar, store, order.segments, order.time, settings)
+        history = CarriedHistory(store, network)
+        context = TrainingContext(network, calendar, history, order.segments, order.time, settings)
         context = replace(context, tick=(folder / "heartbeat").touch, device=device, driven=order.driven)
         if weights := groups["weights"]:
             model = stages.nightly(context, model_of(header, weights, network))

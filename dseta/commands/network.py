@@ -1,5 +1,6 @@
-"""`dseta network`: making and checking a link table."""
+"""`dseta network`: making, checking and comparing link tables."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import typer
 
 from dseta.model_core.errors import InputError
 
-app = typer.Typer(name="network", help="Import and check road networks.", no_args_is_help=True)
+app = typer.Typer(name="network", help="Import, check and compare road networks.", no_args_is_help=True)
 
 EXAMPLES = 5
 
@@ -48,7 +49,26 @@ def check(links: Annotated[Path, typer.Argument(exists=True, dir_okay=False, hel
     findings = check_network(network)
     for finding in findings:
         level = "ok" if not finding.link_ids else "error" if finding.harmful else "warning"
-        examples = f", such as {', '.join(map(repr, finding.link_ids[:EXAMPLES]))}" if finding.link_ids else ""
-        typer.echo(f"{level:8}{len(finding.link_ids):,} {finding.what}{examples}")
+        typer.echo(f"{level:8}{len(finding.link_ids):,} {finding.what}{_examples(finding.link_ids)}")
     if any(finding.harmful and finding.link_ids for finding in findings):
         raise typer.Exit(1)
+
+
+@app.command()
+def diff(
+    old: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The link table that the learner has.")],
+    new: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The one to restart it with.")],
+) -> None:
+    """Show what a new map keeps, renumbers, splits, joins, drops and adds. Fails if a learner would refuse it."""
+    from dseta.model_core.roads.map_changes import MapChange, foreign
+    from dseta.streams.files.readers import read_network
+
+    known, newer = read_network(old), read_network(new)
+    if fault := foreign(known, newer):
+        raise InputError(f"a learner that has {old} would refuse {new}: {fault}")
+    for fate, ids in MapChange.of(known, newer).links.items():
+        typer.echo(f"{fate:11}{len(ids):,}{_examples(ids.head(EXAMPLES).to_list())}")
+
+
+def _examples(link_ids: Sequence[str]) -> str:
+    return f", such as {', '.join(map(repr, link_ids[:EXAMPLES]))}" if link_ids else ""

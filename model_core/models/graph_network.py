@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dseta.model_core.arrays import Ints, take_rows
-from dseta.model_core.models.layers import Dense, Embedding, units
+from dseta.model_core.models.layers import Dense, LinkEmbedding, units
 from dseta.model_core.roads.line_graph import LineGraph, line_graph
 from dseta.model_core.roads.network import CLASS_SPEEDS_KMH, Network
 from dseta.model_core.roads.places import Attributes, places
@@ -45,7 +45,7 @@ class GraphNetwork(nn.Module):
         self.graph, self.steps = line_graph(network), steps
         self.attributes = torch.from_numpy(places(network).attributes)
         self.classes = torch.from_numpy(network.road_class)
-        self.link = Embedding(len(network), width, id_learning_rate)
+        self.link = LinkEmbedding(len(network), width, id_learning_rate)
         self.start = Dense([*Attributes._fields, *units("road_class", len(CLASS_SPEEDS_KMH))], width, random)
         self.heard = Dense(TURNS * width, 3 * width, random)
         self.recalled = Dense(width, 3 * width, random)

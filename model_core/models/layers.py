@@ -74,6 +74,10 @@ class Embedding(nn.Module):
         self.weight.data[torch.from_numpy(keys)] = values
 
 
+class LinkEmbedding(Embedding):
+    """A row for each link of the network, which those that replace it in a newer map inherit."""
+
+
 class Vocabulary(Embedding):
     """A table for drivers and other labels, whose rows are added as they appear. Row 0 is for all the others."""
 

@@ -13,8 +13,9 @@ from dseta.model_core.arrays.bundle import as_array
 from dseta.model_core.errors import FormatError
 from dseta.model_core.events.fields import Features
 from dseta.model_core.models.base import Model
-from dseta.model_core.models.layers import Dense, Embedding
+from dseta.model_core.models.layers import Dense, Embedding, LinkEmbedding
 from dseta.model_core.roads.network import Network
+from dseta.model_core.roads.successors import Inheritance
 from dseta.model_core.settings import KINDS
 
 # Format 1 named no inputs. Its layers had these, and the parts of these, in the order that they still have.
@@ -58,6 +59,16 @@ def model_of(header: Mapping[str, Any], arrays: Mapping[str, Array], network: Ne
     """From what `header_of` and `weights_of` gave."""
     features = msgspec.convert(header.get("features", ()), Features)
     return with_weights(new_model(header["kind"], network, features=features), arrays)
+
+
+def inherited(model: Model, known: int) -> Model:
+    """For a model that was trained when the network had `known` links: gives weights to those that replaced some."""
+    if known < len(model.network):
+        gained = Inheritance.since(known, model.network)
+        for table in model.modules():
+            if isinstance(table, LinkEmbedding):
+                table.write(gained.heirs, torch.from_numpy(gained.mean(table.weight.detach().numpy())))
+    return model
 
 
 def weights_of(model: Model, since: Model | None = None) -> dict[str, Array]:

@@ -11,7 +11,7 @@ from dseta.model_core.events.fields import Features, context
 from dseta.model_core.events.records import label_key
 from dseta.model_core.models.base import Model, TrainingSpec, corrected, sum_along
 from dseta.model_core.models.batch import END_CELLS, LINK_FEATURES, LinkBatch, RouteBatch, route_features
-from dseta.model_core.models.layers import Dense, Embedding, Vocabulary, dropout, units
+from dseta.model_core.models.layers import Dense, Embedding, LinkEmbedding, Vocabulary, dropout, units
 from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.places import CELLS, places
 from dseta.model_core.roads.route_shape import STRETCHES
@@ -27,7 +27,8 @@ class Deep(nn.Module):
     def __init__(self, network: Network, random: torch.Generator) -> None:
         super().__init__()
         self.areas = nn.Buffer(torch.from_numpy(places(network).area))
-        self.link, self.area = Embedding(len(network), IDS, learning_rate=0.1), Embedding(CELLS, IDS, learning_rate=0.1)
+        self.link = LinkEmbedding(len(network), IDS, learning_rate=0.1)
+        self.area = Embedding(CELLS, IDS, learning_rate=0.1)
         self.features, self.ids = Dense(LINK_FEATURES, HIDDEN, random), Dense(IDS, HIDDEN, random)
         self.output = Dense(HIDDEN, 1 + TRAITS, random, gain=0.3)
 

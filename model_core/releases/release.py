@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from dseta.model_core.arrays.bundle import pack, unpack
 from dseta.model_core.errors import FormatError
 from dseta.model_core.models.base import LinkSum, Model
-from dseta.model_core.models.weights import fork, header_of, model_of, new_model, weights_of, with_weights
+from dseta.model_core.models.weights import fork, header_of, inherited, model_of, new_model, weights_of, with_weights
 from dseta.model_core.roads.network import Network
 from dseta.model_core.traffic.profile import OF_FEED, Profile, Profiles
 
@@ -73,8 +73,9 @@ class Release:
         header, groups = unpack(payload)
         estimators: list[Estimator] = []
         for at, described in enumerate(header.get("models", [header])):
-            profile = Profile(**groups[_PROFILES[0]] | groups[_PROFILES[at]]).covering(network)
-            estimators.append(Estimator(profile, model_of(described, groups[_WEIGHTS[at]], network)))
+            profile = Profile(**groups[_PROFILES[0]] | groups[_PROFILES[at]])
+            model = inherited(model_of(described, groups[_WEIGHTS[at]], network), known=len(profile.feed))
+            estimators.append(Estimator(profile.covering(network), model))
         both = tuple(estimators * (1 if "models" in header else 2))
         learned_until = header.get("learned_until", header["trained_at"])
         return cls(header["version"], header["trained_at"], both, header["grown_on"], learned_until)

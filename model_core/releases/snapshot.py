@@ -30,6 +30,7 @@ from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.route_shape import Measure, shape_of
 from dseta.model_core.routing.holes import bridged
 from dseta.model_core.routing.questions import between_points
+from dseta.model_core.traffic.carry_over import carried_routes
 from dseta.model_core.traffic.inputs import SHOCK_INPUTS, Inputs
 from dseta.model_core.traffic.journal import ENTRY
 from dseta.model_core.traffic.live import HINDSIGHT_S, Entries, LiveTraffic
@@ -76,6 +77,7 @@ class Snapshot:
 
     def predict(self, routes: Routes) -> Floats:
         """[routes, ANSWERS]; NaN where two points have no way between them."""
+        routes = carried_routes(routes, self.network)
         if routes.points is not None:
             routes = replace(between_points(routes, self.traffic, self.release.profiles.driven), points=None)
         start, stop = (self.table.start, (self.table.start // SLOT_S + 1) * SLOT_S) if self.table else (0.0, 0.0)
@@ -207,14 +209,16 @@ def _answers(seconds: Floats, measures: Floats, given_m: Floats | None) -> Float
 
 @lru_cache(maxsize=2)
 def encode_network(network: Network) -> bytes:
-    links = network.links.write_ipc(None, compression="zstd").getvalue()
-    return pack({"origin": network.origin}, {"network": {"links": as_array(links)}})
+    tables = {name: getattr(network, name) for name in ("links", "overlaps", "former_ids")}
+    arrays = {name: as_array(table.write_ipc(None, compression="zstd").getvalue()) for name, table in tables.items()}
+    return pack({"origin": network.origin}, {"network": arrays})
 
 
 @lru_cache(maxsize=1)  # a checkpoint comes every night, and mostly with the same network
 def decode_network(payload: bytes) -> Network:
     header, groups = unpack(payload)
-    return Network(pl.read_ipc(io.BytesIO(groups["network"]["links"].tobytes())), tuple(header["origin"]))
+    tables = {name: pl.read_ipc(io.BytesIO(array.tobytes())) for name, array in groups["network"].items()}
+    return Network(origin=tuple(header["origin"]), **tables)
 
 
 def _decode_checkpoint(payload: bytes) -> Snapshot:

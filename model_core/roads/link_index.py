@@ -22,7 +22,9 @@ _MIX = np.uint64(0x9E3779B97F4A7C15)
 class LinkIndex:
     """`100` and `"100"` are one id. An id that the network lacks gives row 0."""
 
-    def __init__(self, ids: pl.Series) -> None:
+    def __init__(self, ids: pl.Series, rows: Ints | None = None) -> None:
+        """`rows` has each id's row, if that is not its position."""
+        self._rows_of_ids = rows
         keys = _keys_of_column(ids)
         self._keys: Ints  # of each row; empty when `_rows` is a plain array
         self._rows: Ints
@@ -39,9 +41,8 @@ class LinkIndex:
         self.of_column(ids[:1])
 
     def of_keys(self, keys: Ints) -> Ints:
-        if len(self._keys):
-            return _probe(self._rows, self._keys, keys)
-        return _gather(self._rows, self._lowest, keys)
+        found = _probe(self._rows, self._keys, keys) if len(self._keys) else _gather(self._rows, self._lowest, keys)
+        return found if self._rows_of_ids is None else self._rows_of_ids.take(found)
 
     def of_list(self, ids: Sequence[int | str]) -> Ints:
         if (keys := pack_keys(ids)) is None:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from typing import Self
 from weakref import WeakKeyDictionary
@@ -28,6 +28,18 @@ LINKS = pl.Schema(
         "osm_nodes": pl.List(pl.Int64()),
     }
 )
+# A stretch of a link that was split or joined, and where it lies on a link that took its place: rows, and shares.
+OVERLAPS = pl.Schema(
+    {
+        "old": pl.Int32(),
+        "old_from": pl.Float32(),
+        "old_to": pl.Float32(),
+        "new": pl.Int32(),
+        "new_from": pl.Float32(),
+        "new_to": pl.Float32(),
+    }
+)
+IDS = pl.Schema({"row": pl.UInt32(), "link_id": pl.String()})
 
 # The speed assumed where a link states no limit. Any other class counts as the first.
 CLASS_SPEEDS_KMH = {
@@ -59,12 +71,14 @@ def pace_of(speed_kmh: Floats) -> Floats:
 class Network:
     """`links` has the columns of `LINKS`, and `open`.
 
-    Row 0 is a typical link, which stands in for any that the network lacks. A link that a newer map drops keeps its
-    row, no longer `open`, so that stored trips stay valid.
+    Row 0 is a typical link, which stands in for any that the network lacks. A row is always the same stretch of road:
+    a link that a newer map drops, splits or joins keeps its row, no longer `open`, so that stored trips stay valid.
     """
 
     links: pl.DataFrame
     origin: tuple[float, float]  # lon and lat of the point from which `project` measures
+    overlaps: pl.DataFrame = field(default_factory=OVERLAPS.to_frame)  # in order along each old link
+    former_ids: pl.DataFrame = field(default_factory=IDS.to_frame)  # of links that were renumbered
 
     @classmethod
     def of(cls, links: pl.DataFrame) -> Self:
@@ -76,14 +90,6 @@ class Network:
         lon, lat = np.median(points, axis=0) if len(points) else (0.0, 0.0)
         return cls(rows.cast(LINKS).rechunk(), (float(lon), float(lat)))
 
-    def updated(self, newer: Network) -> Network:
-        """The links of `newer`, with those known here at their present indices and the rest after them."""
-        known, fresh = self.links[1:], newer.links[1:]
-        dropped = known.join(fresh, on="link_id", how="anti").with_columns(open=False)
-        order = pl.concat([known, fresh]).select("link_id").unique(keep="first", maintain_order=True)
-        rows = order.join(pl.concat([fresh, dropped]), on="link_id", how="left", maintain_order="left")
-        return Network(pl.concat([self.links[:1], rows]).rechunk(), (self if self.drawn else newer).origin)
-
     def __len__(self) -> int:
         return len(self.links)
 
@@ -92,10 +98,25 @@ class Network:
         """Whether most links have a geometry."""
         return 2 * self.links["geometry"].null_count() < len(self)
 
+    @property
+    def ids(self) -> pl.DataFrame:
+        """`IDS`: each row's, and then the former ones."""
+        return pl.concat([self.links.select("link_id").with_row_index("row"), self.former_ids])
+
     @cached_property
     def index(self) -> LinkIndex:
-        """From the user's link ids to rows."""
-        return LinkIndex(self.links["link_id"])
+        """From the user's link ids to rows. Those of earlier maps still count, unless a later link has taken them."""
+        if self.open[1:].all() and self.former_ids.is_empty():
+            return LinkIndex(self.links["link_id"])
+        ids = self.ids
+        by_claim = pl.concat([ids[:1], ids[: len(self)].filter(self.open), ids.reverse()])
+        ids = by_claim.filter(pl.col("link_id").is_first_distinct())
+        return LinkIndex(ids["link_id"], ids["row"].to_numpy().astype(np.int32))
+
+    @cached_property
+    def superseded(self) -> Flags:
+        """The links that were split or joined."""
+        return np.bincount(self.overlaps["old"].to_numpy(), minlength=len(self)) > 0
 
     @cached_property
     def open(self) -> Flags:
@@ -125,9 +146,11 @@ class Network:
 
     @cached_property
     def nodes(self) -> Ints:
-        """[2, links]: the numbers of each link's first and last node. Row 0 has a node to itself."""
+        """[2, links]: the numbers of each link's first and last node. Row 0 and superseded links meet no other."""
         names = pl.concat([self.links["from_node"], self.links["to_node"]])
-        return names.rank("dense").fill_null(0).cast(pl.Int32).to_numpy(writable=True).reshape(2, -1)
+        nodes = names.rank("dense").fill_null(0).cast(pl.Int32).to_numpy(writable=True).reshape(2, -1)
+        nodes[:, self.superseded] = nodes.max() + 1 + np.arange(2 * self.superseded.sum()).reshape(2, -1)
+        return nodes
 
     @cached_property
     def shapes(self) -> tuple[Floats, Ints]:

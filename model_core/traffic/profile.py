@@ -9,9 +9,11 @@ from dseta.model_core.arrays import Array, Floats, Index, Ints
 from dseta.model_core.arrays.kernels import kernel, positions, vectorised
 from dseta.model_core.events.calendar import WEEK_SLOTS
 from dseta.model_core.events.fields import DRIVER
-from dseta.model_core.events.records import Routes
+from dseta.model_core.events.records import Routes, Ways
+from dseta.model_core.roads.line_graph import Turn
 from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.route_shape import Shape
+from dseta.model_core.roads.successors import Inheritance, carried_ways, outdated
 from dseta.model_core.traffic.week import KNOTS
 
 OF_FEED = ("feed", "feed_curve")
@@ -77,11 +79,22 @@ class Profile:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def covering(self, network: Network) -> Profile:
-        """With rows for the links that the network has gained."""
+        """With rows for the links that the network has gained. Those that replaced others take as long as they did."""
         if (known := len(self.feed)) == len(network):
             return self
         own, blank = self.arrays(), Profile.blank(network).arrays()
-        return replace(self, **{name: np.concatenate([own[name], blank[name][known:]]) for name in PER_LINK})
+        grown = replace(self, **{name: np.concatenate([own[name], blank[name][known:]]) for name in PER_LINK})
+        gained = Inheritance.since(known, network)
+        heirs, free_pace = gained.heirs, network.free_pace[:, None]
+        feed, trip = (np.log(gained.mean(np.exp(free_pace + grown.feed + more))) for more in (0, grown.correction))
+        grown.feed[heirs], grown.correction[heirs] = feed - free_pace[heirs], trip - feed
+        straight_s = self.turn_s[Turn.STRAIGHT]  # a split adds such a move, and a join takes one away
+        grown.delay_s[heirs] = np.maximum(gained.shares @ (grown.delay_s + straight_s) - straight_s, 0)
+        grown.ends_s[heirs], grown.usage[heirs] = gained.mean(grown.ends_s), gained.mean(grown.usage)
+        lines = Ways(self.line_links, self.line_offsets, np.full((len(self.lines), 2), np.nan))
+        while outdated(network, lines.links):
+            lines, _ = carried_ways(network, lines)
+        return replace(grown, line_links=lines.links, line_offsets=lines.offsets)
 
     def on(self, network: Network) -> Usual:
         own = self.feed, self.feed_curve, self.correction, self.delay_s, self.trip_curve

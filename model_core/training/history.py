@@ -8,6 +8,8 @@ import numpy as np
 import polars as pl
 
 from dseta.model_core.events.calendar import weekday
+from dseta.model_core.roads.network import Network
+from dseta.model_core.traffic.carry_over import carried_examples, carried_readings, carried_trips
 
 # Training shuffles this many trips at a time.
 BUFFER_TRIPS = 30_000
@@ -45,6 +47,26 @@ class History(Protocol):
 
     def rewrite(self, segment: Segment, examples: pl.DataFrame) -> Segment:
         """Replace a segment's examples and what was found of it."""
+
+
+@dataclass(frozen=True)
+class CarriedHistory:
+    """A history on the network's present links, whichever map each day was stored under."""
+
+    stored: History
+    network: Network
+
+    def trips(self, segment: Segment) -> pl.DataFrame:
+        return carried_trips(self.stored.trips(segment), self.network)
+
+    def readings(self, segment: Segment) -> pl.DataFrame:
+        return carried_readings(self.stored.readings(segment), self.network)
+
+    def examples(self, segment: Segment, driven: bool, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        return carried_examples(self.stored.examples(segment, driven, columns), self.network)
+
+    def rewrite(self, segment: Segment, examples: pl.DataFrame) -> Segment:
+        return self.stored.rewrite(segment, examples)
 
 
 def example_count(segments: Iterable[Segment], driven: bool) -> int:

@@ -29,10 +29,11 @@ from dseta.model_core.releases.snapshot import Snapshot, encode_network
 from dseta.model_core.roads.network import Network
 from dseta.model_core.routing.observation import observe
 from dseta.model_core.settings import LearningSettings
+from dseta.model_core.traffic.carry_over import carried_readings, carried_traffic, carried_trips
 from dseta.model_core.traffic.live import HINDSIGHT_S, MEMORY_S, Entries, LiveTraffic
 from dseta.model_core.traffic.probes import readings_from
 from dseta.model_core.training.context import TrainingContext
-from dseta.model_core.training.history import worth_keeping
+from dseta.model_core.training.history import CarriedHistory, worth_keeping
 from dseta.model_core.training.quarantine import Findings
 from dseta.model_core.training.rounds import Outcome
 from dseta.replay_store.keyspaces import Transaction, numbered
@@ -85,6 +86,7 @@ class Engine:
         self._traffic = LiveTraffic.empty(self.network, self.calendar)
         for _, payload in store.slots.items():
             self._traffic = self.snapshot().with_slot(payload).traffic
+        self._traffic = carried_traffic(self._traffic)
         with self._transaction() as transaction:
             transaction.put(store.blobs, "network", encode_network(self.network))
             if served:
@@ -290,6 +292,7 @@ class Engine:
     def _step(self, transaction: Transaction, since: float, stop: float) -> Entries:
         """Make known what is due by `stop`."""
         trips, taken = self._intake.take(transaction, stop, self._traffic)
+        trips, taken = carried_trips(trips, self.network), carried_readings(taken, self.network)
         readings = self._hour.unseen(taken, since)
         self.stats.counts["duplicate_readings"] += len(taken) - len(readings)
         readings = self._with_probes(trips, readings)
@@ -369,7 +372,8 @@ class Engine:
             segments = worth_keeping(segments, self.calendar.day(time), self.settings.replay_days)
         sound = [segment for segment in segments if not segment.quarantined]
         elsewhere = partial(delegate, self.store) if self.settings.trainer else None
-        return TrainingContext(self.network, self.calendar, self.store, sound, time, self.settings, delegate=elsewhere)
+        history = CarriedHistory(self.store, self.network)
+        return TrainingContext(self.network, self.calendar, history, sound, time, self.settings, delegate=elsewhere)
 
     def _serve(self, transaction: Transaction, release: Release) -> None:
         live = self._timeline.live

@@ -1,10 +1,14 @@
 """A store that was lost or restored is behind the serving topic, and must fit what that topic serves."""
 
+import logging
+
 from dseta.model_core.errors import InputError
 from dseta.model_core.releases.snapshot import Snapshot, decode_network
-from dseta.model_core.roads.map_changes import foreign
-from dseta.model_core.roads.network import Network
+from dseta.model_core.roads.map_changes import MapChange, foreign
+from dseta.model_core.roads.network import IDS, Network
 from dseta.replay_store.store import Store
+
+log = logging.getLogger(__name__)
 
 BEHIND = (
     "the store is behind the serving topic, so it was lost or restored; it is being rebuilt from the topics, and "
@@ -19,17 +23,20 @@ def known_network(store: Store, served: Snapshot | None) -> Network | None:
     known += [served.network] if served else []
     if not known:
         return None
-    shorter, longer = min(known, key=len), max(known, key=len)
-    if not all(network.links["link_id"][: len(shorter)].equals(shorter.links["link_id"]) for network in known):
+    known.sort(key=lambda network: len(network.ids))  # a newer map only adds to them
+    if len(known) > 1 and len(known[0].ids[1:].join(known[1].ids, on=list(IDS), how="anti")):
         raise InputError(
             f"{store.path}: the store and the serving topic are of different networks; give the right --store and "
             "--city, or delete the serving topic to serve from this store"
         )
-    return longer
+    return known[-1]
 
 
 def updated(known: Network, newer: Network, store: Store) -> Network:
     """Refuses another city's, since all that was learned would be applied to the wrong roads."""
     if fault := foreign(known, newer):
         raise InputError(f"{store.path}: this is not the store's network: {fault}. Give another --network or --store")
-    return known.updated(newer)
+    change = MapChange.of(known, newer)
+    if change.changes_links:
+        log.info("links in the new map: %s", change)
+    return change.network
