@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from scipy.spatial import KDTree
 
-from dseta.model_core.arrays import Floats, Ints
+from dseta.model_core.arrays import Flags, Floats, Ints
 from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.overlaps import find_overlaps
 
@@ -62,20 +62,25 @@ def foreign(known: Network, newer: Network) -> str | None:
     elif not len(ours):
         return "it shares no link id with it"
     else:
-        moved = abs(known.length_m[ours] - newer.length_m[theirs]) > 0.1 * known.length_m[ours] + 2
+        moved = ~_as_long(known.length_m[ours], newer.length_m[theirs])
         most = len(ours) / 2
     return "most of its link ids are those of other roads" if moved.sum() > most else None
 
 
 def _by_id(known: Network, newer: Network) -> Ints:
-    """An id alone is not enough, since a part of a split link may keep it."""
+    """An id alone is not enough, since it may pass to a part of its link, or to another road between its nodes."""
     rows = known.index.of_column(newer.links["link_id"])
     ours = known.links.select("link_id", "from_node", "to_node", drawn=pl.col("geometry").is_not_null())[rows]
     same_id, same_start, same_end = (ours[name].eq_missing(newer.links[name]).to_numpy() for name in ours.columns[:3])
     drawn = (ours["drawn"] & newer.links["geometry"].is_not_null()).to_numpy()
     moved_m = _moved_m(known, rows, newer, np.arange(len(newer))).max(axis=0)
-    in_place = ~drawn | (moved_m < np.where(same_start & same_end, SAME_PLACE_M, SAME_POINT_M))
-    return np.where(same_id & in_place & ~known.superseded[rows], rows, 0)
+    in_place = moved_m < np.where(same_start & same_end, SAME_PLACE_M, SAME_POINT_M)
+    same_road = ~drawn | (in_place & _as_long(known.length_m[rows], newer.length_m))
+    return np.where(same_id & same_road & ~known.superseded[rows], rows, 0)
+
+
+def _as_long(ours_m: Floats, theirs_m: Floats) -> Flags:
+    return abs(ours_m - theirs_m) < 0.1 * ours_m + 2
 
 
 def _moved_m(known: Network, ours: Ints, newer: Network, theirs: Ints) -> Floats:

@@ -46,9 +46,10 @@ from dseta.streams.engine.backfill import file_events, split_events
 from dseta.streams.engine.hours import OpenHour
 from dseta.streams.engine.intake import TICK_S, Intake
 from dseta.streams.engine.jobs import Job
+from dseta.streams.engine.new_map import keep_answers, updated
 from dseta.streams.engine.schedule import Schedule
 from dseta.streams.engine.stats import Stats
-from dseta.streams.engine.takeover import BEHIND, known_network, updated
+from dseta.streams.engine.takeover import BEHIND, known_network
 from dseta.streams.engine.timeline import Timeline
 from dseta.streams.trainer import delegate
 
@@ -89,6 +90,8 @@ class Engine:
         self._traffic = carried_traffic(self._traffic)
         with self._transaction() as transaction:
             transaction.put(store.blobs, "network", encode_network(self.network))
+            if known:
+                keep_answers(transaction, store, self._timeline, known, self.context("nightly", self.now or 0))
             if served:
                 self._state.sequence = 0  # so that it is still seen to be behind after a restart
                 self._alert(transaction, "store-behind", BEHIND.format(served.version))

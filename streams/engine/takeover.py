@@ -1,14 +1,9 @@
 """A store that was lost or restored is behind the serving topic, and must fit what that topic serves."""
 
-import logging
-
 from dseta.model_core.errors import InputError
 from dseta.model_core.releases.snapshot import Snapshot, decode_network
-from dseta.model_core.roads.map_changes import MapChange, foreign
 from dseta.model_core.roads.network import IDS, Network
 from dseta.replay_store.store import Store
-
-log = logging.getLogger(__name__)
 
 BEHIND = (
     "the store is behind the serving topic, so it was lost or restored; it is being rebuilt from the topics, and "
@@ -30,13 +25,3 @@ def known_network(store: Store, served: Snapshot | None) -> Network | None:
             "--city, or delete the serving topic to serve from this store"
         )
     return known[-1]
-
-
-def updated(known: Network, newer: Network, store: Store) -> Network:
-    """Refuses another city's, since all that was learned would be applied to the wrong roads."""
-    if fault := foreign(known, newer):
-        raise InputError(f"{store.path}: this is not the store's network: {fault}. Give another --network or --store")
-    change = MapChange.of(known, newer)
-    if change.changes_links:
-        log.info("links in the new map: %s", change)
-    return change.network

@@ -59,7 +59,14 @@ class Timeline:
         stored = [(period.start, period.release.version, period.calibration.factors) for period in self._periods]
         transaction.put(self._store.state, "timeline", stored)
 
-    def adopt(self, transaction: Transaction, start: float, release: Release, calibration: Calibration) -> None:
+    def adopt(
+        self,
+        transaction: Transaction,
+        start: float,
+        release: Release,
+        calibration: Calibration,
+        reason: str = "trained elsewhere",
+    ) -> None:
         """Serve a release from elsewhere. It may replace a checkpoint of its name, so no hourly version stays."""
         for name, verdict in self._store.verdicts.items():
             if verdict.stage == "hourly":
@@ -69,7 +76,7 @@ class Timeline:
         for each in {checkpoint, adopted}:
             if each.version != UNTRAINED:
                 stage = cast(Stage, each.version.partition("-")[0])
-                verdict = Verdict(each.trained_at, stage, each.version, each.model.kind, 0, True, "trained elsewhere")
+                verdict = Verdict(each.trained_at, stage, each.version, each.model.kind, 0, True, reason)
                 transaction.put(self._store.verdicts, each.version, verdict)
                 transaction.put(self._store.releases, each.version, each.encode())
         self._periods = [Period(start, adopted, calibration)]

@@ -48,7 +48,7 @@ def pseudonymised(recording: Recording) -> Recording:
 class _Scrubber:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
-        self._link_ids = set(recording.served.network.links["link_id"])
+        self._link_ids = set(recording.served.network.ids["link_id"])
         self._names: dict[str, dict[str, str]] = {field: {} for field in _RENAMED}
         self.keys: dict[int, int] = {}  # of each label that occurs: before, and after
 

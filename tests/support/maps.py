@@ -12,7 +12,7 @@ def split(links, ids, cuts=(0.4,), keeping_id=None):
     The two directions of a road are cut at the same nodes. The part numbered `keeping_id` keeps its link's id.
     """
     rows, parts = [], {}
-    for link in links.cast({name: pl.String for name in ("link_id", "from_node", "to_node")}).to_dicts():
+    for link in links.cast(dict.fromkeys(("link_id", "from_node", "to_node"), pl.String)).to_dicts():
         name, start, end = link["link_id"], link["from_node"], link["to_node"]
         if name not in ids:
             rows.append(link)

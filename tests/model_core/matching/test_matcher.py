@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from dseta.model_core.errors import InputError
 from dseta.model_core.matching import matcher as module
 from dseta.model_core.matching.matcher import Matcher
+from dseta.model_core.roads.map_changes import MapChange
 from dseta.model_core.validation.events import events_of
 from dseta.model_core.validation.links import network_of
 from tests.support.roads import drive, fixes_of, grid, grid_streets, link, link_table, route, then, wait
@@ -189,7 +190,7 @@ def test_order_repeats_and_batches_change_nothing(monkeypatch):
 
 def test_a_closed_link_is_not_matched():
     newer = network_of(link_table([street for street in grid_streets() if street != ((200, 0), (400, 0))]))
-    trip = only_trip(np.array([[100, 0, 0], [700, 0, 100.0]]), Matcher(NETWORK.updated(newer)))
+    trip = only_trip(np.array([[100, 0, 0], [700, 0, 100.0]]), Matcher(MapChange.of(NETWORK, newer).network))
     assert link((200, 0), (400, 0)) not in trip["links"]
 
 

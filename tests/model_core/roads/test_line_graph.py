@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 
 from dseta.model_core.roads.line_graph import Turn, line_graph
+from dseta.model_core.roads.map_changes import MapChange
 from dseta.model_core.validation.links import network_of
 from tests.support.roads import grid, grid_streets, link, link_table
 
@@ -37,7 +38,8 @@ def test_a_banned_move_is_masked_and_a_ban_on_no_move_is_ignored():
 
 
 def test_moves_onto_a_closed_link_are_masked():
-    network = grid().updated(network_of(link_table(grid_streets()).filter(pl.col("link_id") != ONWARD[0])))
+    newer = network_of(link_table(grid_streets()).filter(pl.col("link_id") != ONWARD[0]))
+    network = MapChange.of(grid(), newer).network
     assert line_graph(network).allowed[moves(network, EAST, ONWARD)].tolist() == [False, True, True, True]
 
 
