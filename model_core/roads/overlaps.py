@@ -32,7 +32,7 @@ class _Lines:
 
     def at(self, lines: Ints, along_m: Floats) -> Array:
         """The point that far along each line, as a complex number."""
-        return np.interp(self._start_m[lines] + along_m, self._passed_m, self._points)
+        return np.asarray(np.interp(self._start_m[lines] + along_m, self._passed_m, self._points))
 
     def stretches(self, lines: Ints, from_m: Floats, to_m: Floats) -> dict[str, Array]:
         """This side's columns of `OVERLAPS`."""

@@ -71,11 +71,12 @@ def carried_ways(network: Network, ways: Ways) -> tuple[Ways, sparse.csr_array]:
     outer = np.stack([ways.offsets[:-1], ways.offsets[1:] - 1], axis=1)[filled]  # [routes, 2]
 
     # Where a way enters and leaves each piece. Those before its start and after its end go.
+    shares = ways.ends_m[filled] / length_m[outer]
     start, end = np.zeros(len(length_m)), np.ones(len(length_m))
-    start[outer[:, 0]], end[outer[:, 1]] = np.nan_to_num(ways.ends_m[filled] / length_m[outer], nan=(0, 1)).T
+    start[outer[:, 0]], end[outer[:, 1]] = np.where(np.isnan(shares), (0, 1), shares).T
     start, end, first = start[given], np.maximum(start, end)[given], _firsts(given)
     reached = (first | (pieces["old_from"] <= end)) & (np.roll(first, -1) | (np.roll(pieces["old_from"], -1) > start))
-    pieces, given, route, start, end = (each[reached] for each in (pieces, given, route, start, end))
+    pieces, given, route, start, end = pieces[reached], given[reached], route[reached], start[reached], end[reached]
     old_share, new_share = pieces["old_to"] - pieces["old_from"], pieces["new_to"] - pieces["new_from"]
     enters, leaves = (((each - pieces["old_from"]) / old_share).clip(0, 1) for each in (start, end))
 

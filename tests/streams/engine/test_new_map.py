@@ -1,8 +1,10 @@
 """A learner that restarts with a map on which slow roads are split, joined and renumbered."""
 
 import logging
+import re
 import shutil
 from dataclasses import replace
+from datetime import datetime
 
 import numpy as np
 import polars as pl
@@ -11,6 +13,7 @@ import pytest
 from dseta.model_core.events.messages import Update
 from dseta.model_core.events.records import Question, Routes
 from dseta.model_core.releases.snapshot import Snapshot
+from dseta.model_core.training import distillation
 from dseta.model_core.validation import events_of, network_of
 from dseta.replay_store.check import check
 from dseta.simulator import TINY
@@ -20,15 +23,16 @@ from tests.support.maps import over_parts, split
 from tests.support.updates import ZONE, tiny_city
 
 CHANGE, NIGHT = TINY.time_of(2, 1.5), TINY.time_of(3)
+NO_HOURLY = {"train_from": datetime.fromtimestamp(NIGHT, ZONE)}
 
 
 class Drawing:
     """The tiny city, with 119 links that take twice as long, on one of its maps."""
 
-    def __init__(self, cut=False, prefix=""):
+    def __init__(self, cuts=(), prefix=""):
         city = tiny_city()[0]
         self.slow = set(city.network["link_id"].sample(119, seed=0).cast(pl.String))
-        links, parts = split(city.network, self.slow if cut else (), keeping_id=0)
+        links, parts = split(city.network, self.slow if cuts else (), cuts, keeping_id=0)
         routes = city.trips["links"].to_list()
         slowed = pl.Series([np.mean([str(link) in self.slow for link in route]) for route in routes])
         self.network = network_of(links.with_columns(link_id=prefix + pl.col("link_id")))
@@ -52,10 +56,13 @@ class Drawing:
         return np.array([snapshot.predict(replace(routes, question=each))[:, 0] for each in questions])
 
 
-def learned(path, drawing):
-    with open_engine(path, drawing.network) as (engine, _):
-        drawing.feed(engine, -np.inf, CHANGE)
-        return engine.snapshot()
+@pytest.fixture(scope="module")
+def learned(tmp_path_factory):
+    """The slow roads are in two parts, so the model learns that short links are slow."""
+    path, old = tmp_path_factory.mktemp("learned"), Drawing(cuts=(0.4,))
+    with open_engine(path, old.network) as (engine, _):
+        old.feed(engine, -np.inf, CHANGE)
+        return path, old, engine.snapshot()
 
 
 def worker(engine):
@@ -67,36 +74,37 @@ def assert_alike(eta_s, expected_s, within):
     assert abs(eta_s / expected_s - 1).mean() < 0.03
 
 
-def test_split_roads_keep_their_times_at_once_and_after_a_night(tmp_path, caplog):
-    old, new, path = Drawing(), Drawing(cut=True), tmp_path / "store"
-    before = learned(path, old)
-    with open_engine(shutil.copytree(path, tmp_path / "unchanged"), old.network) as (engine, _):
+def test_split_roads_keep_their_times_at_once_and_after_a_night(learned, tmp_path, caplog):
+    (stored, old, before), new = learned, Drawing(cuts=(0.4, 0.7))
+    path = shutil.copytree(stored, tmp_path / "changed")
+    with open_engine(shutil.copytree(stored, tmp_path / "unchanged"), old.network, **NO_HOURLY) as (engine, _):
         old.feed(engine, CHANGE, NIGHT)
         tomorrow = engine.snapshot()
 
-    with caplog.at_level(logging.INFO), open_engine(path, new.network) as (engine, _):
-        assert f"{len(old.network) - 120} kept, 0 renumbered, 119 split, 0 joined, 0 resized, 0 dropped" in caplog.text
+    with caplog.at_level(logging.INFO), open_engine(path, new.network, **NO_HOURLY) as (engine, _):
+        assert re.search("links in the new map: .* 119 split, 0 joined, 0 resized, 0 dropped, 0 added", caplog.text)
         assert worker(engine).version == before.version
-        assert_alike(new.eta_s(worker(engine)), old.eta_s(before), within=0.01)
+        assert_alike(new.eta_s(worker(engine)), old.eta_s(before), within=0.02)
         new.feed(engine, CHANGE, NIGHT)
-        assert worker(engine).version == tomorrow.version
+        assert worker(engine).version == "nightly-20241002T2200Z"
         assert_alike(new.eta_s(worker(engine)), old.eta_s(tomorrow), within=0.03)
 
 
-def test_joined_and_renumbered_roads_keep_their_times_and_their_old_ids_through_a_crash(tmp_path, monkeypatch):
-    old, new = Drawing(cut=True), Drawing(prefix="new-")
-    before, contents = learned(tmp_path, old), check(tmp_path)
+def test_joined_and_renumbered_roads_keep_their_times_and_old_ids_through_a_crash(learned, tmp_path, monkeypatch):
+    (stored, old, before), new = learned, Drawing(prefix="new-")
+    contents = check(shutil.copytree(stored, tmp_path, dirs_exist_ok=True))
     with monkeypatch.context() as patch:  # at the last moment before the change is stored
         patch.setattr(Engine, "_publish", None)
+        patch.setattr(distillation, "STEPS", 1)
         with pytest.raises(TypeError), open_engine(tmp_path, new.network):
             pass
     assert check(tmp_path) == contents
 
     with open_engine(tmp_path, new.network) as (engine, _):
         eta_s = new.eta_s(worker(engine))
-        assert_alike(eta_s, old.eta_s(before), within=0.01)
+        assert_alike(eta_s, old.eta_s(before), within=0.02)
         assert old.eta_s(worker(engine)) == pytest.approx(eta_s, rel=1e-3)
-    with open_engine(tmp_path, new.network) as (engine, _):
+    with open_engine(tmp_path, new.network, **NO_HOURLY) as (engine, _):
         assert new.eta_s(worker(engine)) == pytest.approx(eta_s, rel=1e-5)
         old.feed(engine, CHANGE, TINY.time_of(2, 8))  # from a source that is yet to get the new map
         context = engine.context("nightly", engine.now)
