@@ -19,6 +19,7 @@ class EngineState(msgspec.Struct):
     heard_at: float = 0  # the last step with any event
     feed_at: float | None = None  # when the traffic feed was last heard from
     traffic_at: float | None = None
+    imported_until: float = 0  # history was filed in the hours up to here, and live traffic knows nothing of it
     holding: bool = False  # a rollback is in force
     nights_from: float = 0  # until then the store holds too little to refit the profile that was taken over
 

@@ -236,7 +236,9 @@ class Engine:
             with self._transaction() as transaction:
                 trips, conflicts = self._intake.admitted(transaction, span.trips)
                 rejects += conflicts
-                readings = file_events(self.store, transaction, self.calendar, replace(span, trips=trips))
+                new = Events(trips, self._hour.lacking(span.readings))
+                readings = file_events(self.store, transaction, self.calendar, new)
+                self._state.imported_until = self.calendar.hour_after(now) - HOUR_S
                 counts.update(trips=len(trips), readings=readings, known=len(span.trips) - len(trips) - len(conflicts))
                 if len(trips) and (backlog := self.backlogs.get("trips")):
                     backlog.add(transaction, trips.drop("time"))
@@ -296,7 +298,7 @@ class Engine:
         """Make known what is due by `stop`."""
         trips, taken = self._intake.take(transaction, stop, self._traffic)
         trips, taken = carried_trips(trips, self.network), carried_readings(taken, self.network)
-        readings = self._hour.unseen(taken, since)
+        readings = self._hour.unseen(taken, max(since - HINDSIGHT_S, self._state.imported_until))
         self.stats.counts["duplicate_readings"] += len(taken) - len(readings)
         readings = self._with_probes(trips, readings)
         observed = observe(self._traffic, self._timeline.profiles(), trips, readings, since, self.settings.ask)

@@ -1,19 +1,17 @@
 """The open hour, and its closing into the segments of the days."""
 
 import math
-from itertools import chain
 
 import polars as pl
 
 from dseta.model_core.events.calendar import Calendar
 from dseta.model_core.events.records import SLOT_S, stacked
-from dseta.model_core.traffic.live import HINDSIGHT_S
 from dseta.model_core.training.history import Segment
 from dseta.model_core.training.quarantine import Findings
 from dseta.replay_store.keyspaces import Transaction
 from dseta.replay_store.queues import Rows
 from dseta.replay_store.store import Store
-from dseta.streams.engine.backfill import file_lump
+from dseta.streams.engine.backfill import file_lump, without_readings
 
 
 class OpenHour:
@@ -29,13 +27,16 @@ class OpenHour:
         self._trips.add(transaction, trips)
         self._readings.add(transaction, readings)
 
-    def unseen(self, readings: pl.DataFrame, now: float) -> pl.DataFrame:
-        """Live traffic knows a repeated reading for some hours. One that is older is looked up in the store."""
+    def unseen(self, readings: pl.DataFrame, live_from: float) -> pl.DataFrame:
+        """Live traffic knows a repeated reading from that time on. One that is older is looked up in the store."""
         slots = readings["slot"].to_numpy()
-        if old := set(slots[slots < (now - HINDSIGHT_S) // SLOT_S].tolist()):
-            for stored in chain(self._readings.frames(), self._store.readings_of(old)):
-                readings = readings.join(stored, on=["slot", "link"], how="anti", maintain_order="left")
+        if old := set(slots[slots < live_from // SLOT_S].tolist()):
+            return without_readings(self.lacking(readings), self._store.readings_of(old))
         return readings
+
+    def lacking(self, readings: pl.DataFrame) -> pl.DataFrame:
+        """Those that have not come in this hour, as late ones may have."""
+        return without_readings(readings, self._readings.frames())
 
     def close(self, transaction: Transaction, end: int, findings: Findings) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Returns its trips and their examples."""

@@ -55,3 +55,17 @@ def test_a_restart_with_older_history_learns_it_once_and_says_so(tmp_path, event
             assert f"added {added:,} trips and 0 readings; skipped {len(history.trips) - added:,} trips" in caplog.text
             assert [verdict.stage for verdict in in_outbox(engine, Verdict)] == stages
             assert error_s(engine, events) == pytest.approx(in_order_s, rel=0.02)
+
+
+def test_readings_that_are_imported_and_also_come_late_are_stored_once(tmp_path):
+    def hours(start, stop):
+        return Events(readings=between(tiny_city()[2], TINY.time_of(0, start), TINY.time_of(0, stop)).readings)
+
+    with open_engine(tmp_path) as (engine, _):
+        for part, until in (((0, 1), 2.2), ((1, 1.5), 2.4)):
+            engine.ingest(hours(*part))
+            engine.run_until(TINY.time_of(0, until))
+        assert f"and {len(hours(1.5, 2).readings):,} readings" in engine.add_history(hours(1, 2))
+        engine.ingest(hours(1.5, 2))
+        engine.run_until(TINY.time_of(0, 3))
+    assert check(tmp_path).readings == len(hours(0, 2).readings)
