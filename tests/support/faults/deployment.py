@@ -7,6 +7,7 @@ from functools import partial
 from http.client import HTTPException
 from itertools import count
 
+import polars as pl
 from confluent_kafka.admin import NewTopic
 
 from tests.support.faults import traps
@@ -87,6 +88,15 @@ class Deployment:
 
     def new_worker(self):
         return self._keep(Worker(self.feed.queries, self.answers, **self._flags("worker")))
+
+    def start_import(self, messages):
+        """Of their trips and traffic, as Parquet."""
+        flags = {"store": self.store, "log": self._flags("import")["log"]}
+        for kind in ("trips", "traffic"):
+            rows = pl.DataFrame([record for topic, record in messages if topic == kind], infer_schema_length=None)
+            flags[kind] = self.folder / f"{kind}.parquet"
+            (rows.explode("link_id", "speed_kmh") if kind == "traffic" else rows).write_parquet(flags[kind])
+        return self._keep(Process("import", **flags))
 
     def send(self, hours=1):
         for _ in range(hours):

@@ -7,9 +7,10 @@ from itertools import chain
 import polars as pl
 
 from dseta.simulator import Scenario, simulate_days
+from tests.support.maps import over_parts, split
 
 SCENARIO = Scenario(links=100, days=80, trips_per_day=400, route_links=5, zone="UTC")
-HOUR_S = 3600
+HOUR_S, DAY_S = 3600, 86_400
 BY_GPS = 8  # one trip in so many goes through the matcher
 INVALID = [
     ("trips", None),
@@ -21,6 +22,10 @@ INVALID = [
 ]
 
 
+class Conflict(dict):
+    """Another trip under a used id."""
+
+
 class Feed:
     def __init__(self, cluster, seed, random):
         days = simulate_days(SCENARIO, seed)
@@ -29,6 +34,8 @@ class Feed:
         self.queries = [
             {"links": links, "depart": SCENARIO.time_of(90, 8)} for links in first.trips["links"][:5].to_list()
         ]
+        self.parts = {}  # of each link that has been split
+        self.history, self._first = [], first  # the messages of days before the first, which no topic has
         self.trip_ids, self.readings, self.invalid = [], [], set()  # the last are topic, partition and offset
         self.past = []  # each hour's valid trips and traffic
         self._days, self._ahead = chain([first], days), defaultdict(list)
@@ -36,26 +43,55 @@ class Feed:
 
     def next_hour(self):
         """Its messages in order of time, each a topic and a record."""
-        if self.now % (24 * HOUR_S) == 0:
+        if self.now % DAY_S == 0:
             for time, topic, record in _messages(next(self._days)):
                 self._ahead[-(-time // HOUR_S) * HOUR_S].append((time, topic, record))
         self.now += HOUR_S
         messages = [message[1:] for message in sorted(self._ahead.pop(self.now), key=lambda message: message[0])]
+        messages = [(topic, self._on_parts(record) if topic == "traffic" else record) for topic, record in messages]
+        self._expect(messages)
+        self.past.append([message for message in messages if message[0] != "gps"])
+        used = [record for hour in self.past[-8:-4] for topic, record in hour if topic == "trips"]
+        conflicts = [("trips", Conflict(trip, driver_id="another")) for trip in used[:1]]
+        messages.insert(self._random.randrange(len(messages)), self._random.choice(INVALID + conflicts))
+        return messages
+
+    def earlier_day(self):
+        """Add a copy of the first day to the `history`, before all the others."""
+        back_s = DAY_S * (len(self.history) + 1)
+        trips = self._first.trips.with_columns(pl.col("trip_id") + f"-{back_s}", pl.col("depart") - back_s)
+        slots = self._first.traffic.with_columns(pl.col("slot_start") - back_s).group_by("slot_start").all()
+        messages = [("trips", trip) for trip in trips.to_dicts()] + [
+            ("traffic", self._on_parts(slot)) for slot in slots.to_dicts()
+        ]
+        self._expect(messages)
+        self.history.append(messages)
+        return messages
+
+    def split_roads(self, count):
+        """From now on the traffic names their parts. The producer of trips keeps the first map."""
+        asked = {str(link) for query in self.queries for link in query["links"]}  # their answers are to stay the same
+        whole = sorted({*self._first.network["link_id"].cast(pl.String)} - asked - self.parts.keys())
+        self.network, parts = split(self.network, self._random.sample(whole, count))
+        self.parts |= parts
+
+    def _on_parts(self, slot):
+        speeds = zip(slot["link_id"], slot["speed_kmh"], strict=True)
+        speeds = {part: speed for link, speed in speeds for part in over_parts([link], self.parts)}
+        return slot | {"link_id": list(speeds), "speed_kmh": list(speeds.values())}
+
+    def _expect(self, messages):
         for topic, record in messages:
             if topic == "traffic":
-                self.readings += [(str(link), record["slot_start"]) for link in record["link_id"]]
+                self.readings += [(link, record["slot_start"]) for link in record["link_id"]]
             elif topic == "trips" or record["end"]:
                 self.trip_ids.append(record["trip_id"])
-        self.past.append([message for message in messages if message[0] != "gps"])
-        messages.insert(self._random.randrange(len(messages)), self._random.choice(INVALID))
-        return messages
 
     def send(self, messages):
         for topic, record in messages:
-            if type(record) is dict:
-                self._producer.produce(self._cluster.topic(topic), json.dumps(record), record.get("trip_id"))
-            else:
-                self._producer.produce(self._cluster.topic(topic), record, on_delivery=self._note_invalid)
+            value, key = (json.dumps(record), record.get("trip_id")) if isinstance(record, dict) else (record, None)
+            noting = {} if type(record) is dict else {"on_delivery": self._note_invalid}
+            self._producer.produce(self._cluster.topic(topic), value, key, **noting)
         assert self._producer.flush(120) == 0
 
     def _note_invalid(self, _, message):

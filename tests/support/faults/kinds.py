@@ -7,6 +7,7 @@ import signal
 import time
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 
 from tests.support.faults.feed import HOUR_S
 from tests.support.processes import finished
@@ -118,6 +119,37 @@ def reorder_events(city):
     city.feed.send(fixes + city.random.sample(others, len(others)))
 
 
+def import_history(kill, city):
+    """An earlier day, an hour that is stored, and one that was held up: it also comes late, on the topics."""
+    held_up = city.feed.next_hour()
+    city.feed.send([message for message in held_up if message[0] == "gps"])
+    held_up = [message for message in held_up if message[0] != "gps"]
+    city.send(2)
+    city.settle()
+    city.feed.send(held_up[::2])
+    if kill:
+        (city.folder / "import").touch()
+    command = city.start_import(city.feed.earlier_day() + city.feed.past[-3] + city.feed.past[-1])
+    if kill:
+        assert city.learner.process.wait() == -signal.SIGKILL
+        city.start_learner()
+    assert command.wait() == 0
+    assert "rejected 0 records" in command.log.read_text()
+    city.feed.send(held_up[1::2])
+
+
+def change_map(city):
+    """The hour that comes while the learner is down, and one that comes again, still name the old links."""
+    _send_and_pause(city)
+    city.random.choice([city.learner.kill, city.learner.terminate])()
+    city.send()
+    city.feed.split_roads(4)
+    city.feed.network.write_csv(city.folder / "links.csv")
+    city.start_learner()
+    kill_matcher(city)
+    city.feed.send(city.random.choice(city.feed.past))
+
+
 def lose_store(restore, city):
     backup = city.folder / "backup"
     shutil.rmtree(backup, ignore_errors=True)
@@ -132,6 +164,8 @@ def lose_store(restore, city):
     city.send()
     city.settle()
     assert "store-behind" in city.learner.process.log.read_text()
+    if city.feed.history and not restore:  # the topics cannot bring it back
+        assert city.start_import(list(chain(*city.feed.history))).wait() == 0
 
 
 def roll_back(city):
@@ -171,6 +205,9 @@ FAULTS = {
     "a full disk": (fill_disk, 10),
     "duplicated events": (duplicate_events, 20),
     "reordered events": (reorder_events, 20),
+    "an import": (partial(import_history, False), 4),
+    "kill -9 in an import": (partial(import_history, True), 4),
+    "a new map": (change_map, 4),
     "a store restored from a backup": (partial(lose_store, True), 4),
     "a lost store": (partial(lose_store, False), 1),
     "a rollback, then kills": (roll_back, 4),

@@ -16,6 +16,7 @@ from dseta.replay_store.store import Store
 from dseta.serving.publisher import Publisher
 from tests.support.faults.deployment import Deployment
 from tests.support.faults.kinds import FAULTS
+from tests.support.maps import over_parts
 from tests.support.serving import call, eventually
 from tests.support.streams import has_stored_all, read_topic
 
@@ -52,7 +53,7 @@ def run_faults(cluster, folder, faults, seed, broker=None, disk=None):
 def _drain(city):
     """Let the matcher and then the learner finish, and the workers follow."""
     city.send()
-    awaited = set(city.feed.trip_ids)
+    awaited = set(city.feed.trip_ids) - {record.get("trip_id") for day in city.feed.history for _, record in day}
     with closing(city.cluster.consumer("audit")) as consumer:
         consumer.subscribe([city.cluster.topic("trips")])
 
@@ -78,8 +79,9 @@ def _audit(city, answers):
         link_ids = decode_network(store.blobs.get("network")).links["link_id"].to_list()
         stored = Counter(trip_id for trips in stored_trips(store) for trip_id in trips["trip_id"])
         for readings in stored_readings(store):
-            stored.update((link_ids[link], slot * SLOT_S) for link, slot in readings["link", "slot"].rows())
-    valid = Counter(feed.trip_ids + feed.readings)
+            named = ((link_ids[link], slot * SLOT_S) for link, slot in readings["link", "slot"].rows())
+            stored.update(_by_part(named, feed))
+    valid = Counter(feed.trip_ids) + _by_part(feed.readings, feed)
     rejects = [json.loads(value) for value in read_topic(city.cluster, "rejected")]
     rejected = {(reject["source"], reject["place"]["partition"], reject["place"]["offset"]) for reject in rejects}
 
@@ -110,6 +112,11 @@ def _audit(city, answers):
         "tracebacks": [path.name for path in city.folder.glob("*.log") if "Traceback" in path.read_text()],
     }
     return Audit(totals, breaches)
+
+
+def _by_part(readings, feed):
+    """A reading of a road that was split may be stored under the road or under its parts, but not under both."""
+    return Counter((part, slot) for link, slot in readings for part in over_parts([link], feed.parts))
 
 
 def _summary(answers):

@@ -16,9 +16,12 @@ from dseta.model_core.traffic.live import LiveTraffic
 from dseta.model_core.training import stages
 from dseta.serving.predictor import Served
 from dseta.serving.publisher import Publisher
-from dseta.streams.engine import Engine, jobs
+from dseta.streams.engine import Engine, engine, jobs
 from dseta.streams.service import learner, lease
 from dseta.streams.service.sinks import KafkaSink
+from tests.support.faults.feed import SCENARIO
+
+START = SCENARIO.time_of(0)
 
 
 def install(folder, queries):
@@ -43,6 +46,8 @@ def install(folder, queries):
         setattr(owner, method, trapped)
 
     kill_after(Engine, "ingest", lambda *_: "write")
+    # With the earlier day stored, and the latest hours not.
+    kill_after(engine, "file_events", lambda *given: "import" if (given[-1].readings["time"] > START).any() else "none")
     kill_after(jobs.Job, "_tick", lambda job: "hourly" if job.stage == "hourly" else "night")
     kill_after(Publisher, "_send", lambda _, __, messages: "manifest" if type(messages) is list else "chunks")
     kill_after(KafkaSink, "deliver", lambda *_: "delivery")
