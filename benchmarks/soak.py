@@ -115,7 +115,7 @@ def main():
     with TemporaryDirectory() as folder, Broker(Path(folder, "kafka")) as broker:
         for sizes in soak(Cluster(broker.address, "soak"), Path(folder), options.model, options.days):
             days.append(sizes)
-            print(f"{time.strftime('%T')} day {len(days)}: {sizes.round(1)}", file=sys.stderr)
+            print(f"{time.strftime('%T')} day {len(days)}: {sizes.round(1).tolist()}", file=sys.stderr)
     print(f"{'peak in MB':12}" + "".join(f"{name:>10}" for name in MEASURES))
     for first in range(0, len(days), SPAN_DAYS):
         peaks = np.max(days[first : first + SPAN_DAYS], axis=0)

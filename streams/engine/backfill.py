@@ -1,7 +1,7 @@
 """Events of hours that have closed, filed as if they had come in order. The next training makes their examples."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -35,14 +35,13 @@ def split_events(
 
 
 def file_events(store: Store, transaction: Transaction, calendar: Calendar, events: Events) -> int:
-    """The trips must be new to the store. Returns how many of the readings were."""
+    """They must be new to the store. Returns how many of the readings are distinct."""
     stored, added = {(segment.end, segment.day): segment for segment in store.segments()}, 0
     trips = dict(_by_hour(events.trips.with_columns(time=stamps(events.trips, SLOT_S)), calendar))
     readings = dict(_by_hour(events.readings.with_columns(time=stamps(events.readings, TICK_S)), calendar))
     for end in sorted({*trips, *readings}):
         segment = stored.get((end, day := calendar.day(end - 1)), Segment(end, day, 0))
         new = readings.get(end, READINGS.to_frame()).unique(["slot", "link"], keep="first", maintain_order=True)
-        new = without_readings(new, store.readings_of(set(new["slot"].unique().to_list())))
         if end in trips or len(new):
             old = store.trips(segment) if segment.trips else TRIPS.to_frame()
             its_trips = stacked([old, trips.get(end, old.clear())]).sort("time", "trip_id")
@@ -50,12 +49,6 @@ def file_events(store: Store, transaction: Transaction, calendar: Calendar, even
             store.add(transaction, replace(segment, trips=len(its_trips)), its_trips, None, its_readings)
             added += len(new)
     return added
-
-
-def without_readings(readings: pl.DataFrame, stored: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    for part in stored:
-        readings = readings.join(part, on=["slot", "link"], how="anti", maintain_order="left")
-    return readings
 
 
 def file_lump(store: Store, transaction: Transaction, calendar: Calendar, trips: pl.DataFrame) -> pl.DataFrame:

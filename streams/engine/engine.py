@@ -236,7 +236,7 @@ class Engine:
             with self._transaction() as transaction:
                 trips, conflicts = self._intake.admitted(transaction, span.trips)
                 rejects += conflicts
-                new = Events(trips, self._hour.lacking(span.readings))
+                new = Events(trips, self._hour.unseen(span.readings))
                 readings = file_events(self.store, transaction, self.calendar, new)
                 self._state.imported_until = self.calendar.hour_after(now) - HOUR_S
                 counts.update(trips=len(trips), readings=readings, known=len(span.trips) - len(trips) - len(conflicts))

@@ -1,7 +1,9 @@
 """The open hour, and its closing into the segments of the days."""
 
 import math
+from itertools import chain
 
+import numpy as np
 import polars as pl
 
 from dseta.model_core.events.calendar import Calendar
@@ -11,7 +13,7 @@ from dseta.model_core.training.quarantine import Findings
 from dseta.replay_store.keyspaces import Transaction
 from dseta.replay_store.queues import Rows
 from dseta.replay_store.store import Store
-from dseta.streams.engine.backfill import file_lump, without_readings
+from dseta.streams.engine.backfill import file_lump
 
 
 class OpenHour:
@@ -27,16 +29,14 @@ class OpenHour:
         self._trips.add(transaction, trips)
         self._readings.add(transaction, readings)
 
-    def unseen(self, readings: pl.DataFrame, live_from: float) -> pl.DataFrame:
+    def unseen(self, readings: pl.DataFrame, live_from: float = math.inf) -> pl.DataFrame:
         """Live traffic knows a repeated reading from that time on. One that is older is looked up in the store."""
         slots = readings["slot"].to_numpy()
-        if old := set(slots[slots < live_from // SLOT_S].tolist()):
-            return without_readings(self.lacking(readings), self._store.readings_of(old))
-        return readings
-
-    def lacking(self, readings: pl.DataFrame) -> pl.DataFrame:
-        """Those that have not come in this hour, as late ones may have."""
-        return without_readings(readings, self._readings.frames())
+        if not (old := set(np.unique(slots[slots < live_from / SLOT_S]).tolist())):
+            return readings
+        frames = chain([readings.clear()], self._readings.frames(), self._store.readings_of(old))
+        stored = stacked(frame.filter(pl.col("slot").is_in(old)) for frame in frames)
+        return readings.join(stored, on=["slot", "link"], how="anti", maintain_order="left")
 
     def close(self, transaction: Transaction, end: int, findings: Findings) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Returns its trips and their examples."""
