@@ -70,7 +70,7 @@ class Feed:
 
     def split_roads(self, count):
         """From now on the traffic names their parts. The producer of trips keeps the first map."""
-        asked = {str(link) for query in self.queries for link in query["links"]}  # their answers are to stay the same
+        asked = {str(link) for query in self.queries for link in query["links"]}  # old versions are known by these
         whole = sorted({*self._first.network["link_id"].cast(pl.String)} - asked - self.parts.keys())
         self.network, parts = split(self.network, self._random.sample(whole, count))
         self.parts |= parts

@@ -145,6 +145,7 @@ def change_map(city):
     city.send()
     city.feed.split_roads(4)
     city.feed.network.write_csv(city.folder / "links.csv")
+    (city.folder / "map").touch()
     city.start_learner()
     kill_matcher(city)
     city.feed.send(city.random.choice(city.feed.past))

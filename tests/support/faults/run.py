@@ -3,7 +3,7 @@
 import json
 import logging
 import random
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -85,10 +85,7 @@ def _audit(city, answers):
     rejects = [json.loads(value) for value in read_topic(city.cluster, "rejected")]
     rejected = {(reject["source"], reject["place"]["partition"], reject["place"]["offset"]) for reject in rejects}
 
-    guarded = defaultdict(list)
-    for line in (city.folder / "guarded.jsonl").read_text().splitlines():
-        version, etas = _summary(json.loads(line))
-        guarded[version].append(etas)
+    guarded, carried = (_witnessed(city.folder, name) for name in ("guarded", "carried"))
     served = {_summary(body) for status, body in answers if status == 200}
     totals = {
         "trips": len(feed.trip_ids),
@@ -103,11 +100,8 @@ def _audit(city, answers):
         "events stored twice, or invalid and stored": list(stored - valid),
         "invalid messages not on the rejected topic": list(feed.invalid - rejected),
         "valid messages rejected": list(rejected - feed.invalid),
-        "answers unlike any model that passed the guard": [
-            (version, etas)
-            for version, etas in served
-            if not any(np.allclose(etas, known, rtol=1e-3) for known in guarded[version])
-        ],
+        "answers unlike any model that passed the guard": _unlike(served, guarded + carried, 1e-3),
+        "answers that a new map moved by over a tenth": _unlike(carried, guarded, 0.1),
         "failed requests": [body for status, body in city.answers if status != 200],
         "tracebacks": [path.name for path in city.folder.glob("*.log") if "Traceback" in path.read_text()],
     }
@@ -117,6 +111,19 @@ def _audit(city, answers):
 def _by_part(readings, feed):
     """A reading of a road that was split may be stored under the road or under its parts, but not under both."""
     return Counter((part, slot) for link, slot in readings for part in over_parts([link], feed.parts))
+
+
+def _witnessed(folder, name):
+    lines = (line for path in folder.glob(f"{name}.jsonl") for line in path.read_text().splitlines())
+    return [_summary(json.loads(line)) for line in lines]
+
+
+def _unlike(summaries, known, tolerance):
+    return [
+        (version, etas)
+        for version, etas in summaries
+        if not any(version == name and np.allclose(etas, theirs, rtol=tolerance) for name, theirs in known)
+    ]
 
 
 def _summary(answers):

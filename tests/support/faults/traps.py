@@ -52,7 +52,7 @@ def install(folder, queries):
     kill_after(Publisher, "_send", lambda _, __, messages: "manifest" if type(messages) is list else "chunks")
     kill_after(KafkaSink, "deliver", lambda *_: "delivery")
 
-    hourly, run_round = stages.hourly, jobs.run_round
+    hourly, run_round, start = stages.hourly, jobs.run_round, Engine.__init__
 
     def faulty_hourly(context, last):
         if sprung("hang"):
@@ -64,15 +64,21 @@ def install(folder, queries):
             weight.data += 1
         return model
 
+    def witness(name, release, context):
+        """Notes a model's answers, before any worker can have it."""
+        snapshot = Snapshot(release, LiveTraffic.empty(context.network, context.calendar), Calibration(), context.time)
+        with (folder / f"{name}.jsonl").open("a") as file:
+            print(json.dumps(Served(snapshot, math.inf).answer(queries)), file=file)
+
     def witnessed_round(stage, context, live):
-        """Notes the answers of each model that passes the guard, before any worker can have it."""
-        outcome = run_round(stage, context, live)
-        if outcome.release:
-            snapshot = Snapshot(
-                outcome.release, LiveTraffic.empty(context.network, context.calendar), Calibration(), context.time
-            )
-            with (folder / "guarded.jsonl").open("a") as file:
-                print(json.dumps(Served(snapshot, math.inf).answer(queries)), file=file)
+        if (outcome := run_round(stage, context, live)).release:
+            witness("guarded", outcome.release, context)
         return outcome
 
-    stages.hourly, jobs.run_round = faulty_hourly, witnessed_round
+    def witnessed_start(self, *arguments):
+        start(self, *arguments)
+        if sprung("map"):
+            for release in (live := self.snapshot().release, live.checkpoint):
+                witness("carried", release, self.context("nightly", self.now))
+
+    stages.hourly, jobs.run_round, Engine.__init__ = faulty_hourly, witnessed_round, witnessed_start
