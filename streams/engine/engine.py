@@ -73,7 +73,7 @@ class Engine:
         self.calendar = Calendar.of(zone, settings.country, settings.holidays, settings.weekend)
         self._schedule = Schedule(self._state, store, self.calendar, settings)
         self._intake = Intake(store, self.network, self.now, self.stats.counts)
-        self._hour = OpenHour(store, self.calendar)
+        self._hour = OpenHour(store, self.network, self.calendar)
         self._timeline = Timeline(store, self.network)
         self._outbox = Outbox(store)
         self.backlogs: dict[str, Backlog] = {}  # of the streams that a team's agents read

@@ -8,6 +8,8 @@ import polars as pl
 
 from dseta.model_core.events.calendar import Calendar
 from dseta.model_core.events.records import SLOT_S, stacked
+from dseta.model_core.roads.network import Network
+from dseta.model_core.traffic.carry_over import carried_readings
 from dseta.model_core.training.history import Segment
 from dseta.model_core.training.quarantine import Findings
 from dseta.replay_store.keyspaces import Transaction
@@ -17,8 +19,8 @@ from dseta.streams.engine.backfill import file_lump
 
 
 class OpenHour:
-    def __init__(self, store: Store, calendar: Calendar) -> None:
-        self._store, self._calendar = store, calendar
+    def __init__(self, store: Store, network: Network, calendar: Calendar) -> None:
+        self._store, self._network, self._calendar = store, network, calendar
         self._trips, self._readings = Rows(store.open_trips), Rows(store.open_readings)
         self._examples = Rows(store.open_examples)
 
@@ -36,6 +38,7 @@ class OpenHour:
             return readings
         frames = chain([readings.clear()], self._readings.frames(), self._store.readings_of(old))
         stored = stacked(frame.filter(pl.col("slot").is_in(old)) for frame in frames)
+        readings, stored = (carried_readings(each, self._network) for each in (readings, stored))  # of any map
         return readings.join(stored, on=["slot", "link"], how="anti", maintain_order="left")
 
     def close(self, transaction: Transaction, end: int, findings: Findings) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -8,9 +8,11 @@ import pytest
 
 from dseta.model_core.events.messages import Verdict
 from dseta.model_core.events.records import Events, Routes
+from dseta.model_core.validation import network_of
 from dseta.replay_store.check import check
 from dseta.simulator import TINY
 from tests.support.engines import between, in_outbox, open_engine
+from tests.support.maps import split
 from tests.support.updates import tiny_city
 
 LIVE, END = TINY.time_of(2, 6), TINY.time_of(2, 8)
@@ -69,3 +71,15 @@ def test_readings_that_are_imported_and_also_come_late_are_stored_once(tmp_path)
         engine.ingest(hours(1.5, 2))
         engine.run_until(TINY.time_of(0, 3))
     assert check(tmp_path).readings == len(hours(0, 2).readings)
+
+
+def test_readings_that_come_again_after_their_roads_were_split_are_stored_once(tmp_path):
+    city, _, events = tiny_city()
+    morning = Events(readings=between(events, stop=TINY.time_of(0, 2)).readings)
+    newer = network_of(split(city.network, city.network["link_id"].cast(pl.String)[::5].to_list())[0])
+    for network, until in ((None, 8), (newer, 9)):
+        with open_engine(tmp_path, network) as (engine, _):
+            engine.ingest(morning)
+            engine.run_until(TINY.time_of(0, until))
+            assert "and 0 readings" in engine.add_history(morning).split(";")[0]
+    assert check(tmp_path).readings == len(morning.readings)
