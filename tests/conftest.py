@@ -7,11 +7,29 @@ from hypothesis.internal.conjecture import providers
 
 from tests.support.kafka import Broker, missing_tools
 
+# The tests' cities are tiny and their processes many, so pools of threads only cost. This precedes those imports.
+for library in ("OMP_NUM", "OPENBLAS_NUM", "POLARS_MAX"):
+    os.environ.setdefault(f"{library}_THREADS", "1")
+# Long files start first, or one worker would end up waiting for the other.
+FIRST = [
+    *("test_bad_days", "test_wheel"),  # one worker compiles the kernels, while the other needs none of that cache
+    *("evaluation/test_questions", "test_trainer", "test_young_city", "test_backfill", "test_matcher"),
+    *("test_faults", "test_loop", "test_learner", "test_two_points"),  # whose timeouts leave no time to compile
+    *("test_backtest", "test_extending", "test_engine"),
+]
+
 settings.register_profile(
     "seeded", derandomize=True, max_examples=120, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.register_profile("search", settings.get_profile("seeded"), derandomize=False, max_examples=3000)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    def rank(item):
+        return next((at for at, name in enumerate(FIRST) if item.path.match(f"{name}.py")), len(FIRST))
+
+    items.sort(key=rank)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -20,7 +20,10 @@ def pool(cluster):
     port = free_port()
     arguments = command("serve", brokers=cluster.brokers, city=cluster.city, port=port, workers=2)
     arguments.insert(1, "-Walways:This process:DeprecationWarning")  # of a fork among threads
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, start_new_session=True) as parent:
+    unlimited = {name: value for name, value in os.environ.items() if not name.endswith("_THREADS")}
+    with subprocess.Popen(
+        arguments, env=unlimited, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as parent:
         try:
             eventually(lambda: is_listening(port) and len(samples(port, "process_open_fds")) == 3)
             yield parent, port
