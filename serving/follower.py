@@ -3,13 +3,14 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import closing
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, TopicPartition
 
-from dseta.model_core.errors import FormatError
+from dseta.model_core.errors import FormatError, InputError
 from dseta.model_core.events.messages import Update
-from dseta.serving.kafka import BrokerError
-from dseta.serving.topic import FIRST_CHUNK_KEY, MANIFEST_KEY, Manifest, newest_manifest
+from dseta.serving.kafka import TIMEOUT_S, BrokerError, Cluster, broker_errors, partition_count
+from dseta.serving.topic import FIRST_CHUNK_KEY, MANIFEST_KEY, Manifest, newest_manifest, open_reader
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ class Follower:
     ) -> None:
         self._reader, self._topic, self._accept, self._skip = reader, topic, accept, skip
         self._chunks: list[bytes] = []
-        self._applied: Manifest | None = None
+        self.applied: Manifest | None = None
         self._goal: int | None = None
         self._heard_at = time.monotonic()
         self._unusable = False  # the whole topic has been read, and no update was accepted
@@ -65,10 +66,10 @@ class Follower:
         if (message.offset() or 0) + 1 < self._goal:
             return False
         self._goal = None
-        self._unusable = self._applied is None and self._start == OFFSET_BEGINNING
-        if self._applied is None and not self._unusable:
+        self._unusable = self.applied is None and self._start == OFFSET_BEGINNING
+        if self.applied is None and not self._unusable:
             self._start_at(OFFSET_BEGINNING)  # the newest checkpoint is damaged, and the topic has the one before
-        return self._applied is not None
+        return self.applied is not None
 
     def _take(self, message: Message) -> None:
         if message.key() == FIRST_CHUNK_KEY:
@@ -82,13 +83,13 @@ class Follower:
                 update = manifest.assemble(self._chunks)
                 self._chunks.clear()  # before the model is built beside them
                 self._accept(update, message.timestamp()[1] / 1000)
-                self._applied = manifest
+                self.applied = manifest
         except FormatError as error:
             self._skip(f"{self._topic} at offset {message.offset()}: {error}")
         self._chunks.clear()
 
     def _is_new(self, manifest: Manifest) -> bool:
-        applied = self._applied
+        applied = self.applied
         if manifest.kind == "base":
             return applied is None or manifest.checksum != applied.base_checksum
         if applied is None or manifest.base_checksum != applied.base_checksum:
@@ -96,3 +97,18 @@ class Follower:
                 f"{manifest.kind} update {manifest.sequence} builds on a checkpoint that could not be loaded"
             )
         return manifest.sequence > applied.sequence
+
+
+def read_once(cluster: Cluster, accept: Callable[[Update, float], None], start: int | None = None) -> None:
+    """For a command: follows the topic to its present end, and raises unless an update was accepted."""
+    cluster.check()
+    topic = cluster.topic("models")
+    with closing(open_reader(cluster)) as reader, broker_errors(f"cannot read the topic {topic}"):
+        if not partition_count(reader, topic):
+            raise InputError(f"there is no topic {topic}: check --city, and that `dseta run` has been started")
+        if newest_manifest(reader, topic):
+            follower = Follower(reader, topic, accept, log.warning, start)
+            follower.catch_up(4 * TIMEOUT_S)
+            if follower.applied:
+                return
+    raise InputError(f"{topic} holds no model yet: start `dseta run` first")

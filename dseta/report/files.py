@@ -8,6 +8,7 @@ import polars as pl
 from dseta.report.page import render_page
 from dseta.report.result import Result
 from dseta.report.scores import Metrics, measure
+from dseta.report.spreadsheets import as_text
 
 
 def write_report(result: Result, out: Path) -> Metrics:
@@ -20,10 +21,5 @@ def write_report(result: Result, out: Path) -> Metrics:
 
 
 def write_predictions(trips: pl.DataFrame, path: Path) -> None:
-    """Write each trip's id and answer as CSV. An id that a spreadsheet would run as a formula gets a leading `'`."""
-    trip_id = pl.col("trip_id")
-    formula = trip_id.str.contains(r"^(\s*[=+\-@]|[\t\r])") & ~trip_id.str.contains(r"^-[0-9]+$")
-    trips.select(
-        pl.when(formula).then("'" + trip_id).otherwise(trip_id).alias("trip_id"),
-        *("eta_s", "p10_s", "p90_s", "model_version"),
-    ).write_csv(path, float_precision=2)
+    """Write each trip's id and answer as CSV."""
+    trips.select(as_text("trip_id"), "eta_s", "p10_s", "p90_s", "model_version").write_csv(path, float_precision=2)

@@ -1,6 +1,5 @@
 """Making a recording, from a city's topics or from files."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -25,9 +24,8 @@ from dseta.model_core.roads.network import Network
 from dseta.model_core.settings import LearningSettings
 from dseta.model_core.traffic.live import LiveTraffic
 from dseta.replay_store.store import Store
-from dseta.serving.follower import Follower
-from dseta.serving.kafka import TIMEOUT_S, Cluster, broker_errors, partition_count, read_range
-from dseta.serving.topic import newest_manifest, open_reader
+from dseta.serving.follower import read_once
+from dseta.serving.kafka import TIMEOUT_S, Cluster, broker_errors, read_range
 from dseta.streams.engine import Engine
 from dseta.streams.files.feeds import Feed
 from dseta.streams.kafka.survey import Extent, Surveyor
@@ -37,24 +35,14 @@ from dseta.streams.recordings.archive import KINDS, MESSAGES, slices
 from dseta.streams.recordings.recording import Recording
 from dseta.streams.watermark import MAX_STEP_S, WITNESSES
 
-log = logging.getLogger(__name__)
-
 BATCH_MESSAGES = 5000
 OVERLAP = 20  # dated messages on either side of a batch that vote too
 
 
 def published(cluster: Cluster) -> list[Update]:
     """All that the serving topic still holds. The first is a checkpoint."""
-    cluster.check()
-    topic, updates = cluster.topic("models"), list[Update]()
-    with closing(open_reader(cluster)) as reader, broker_errors(f"cannot read the topic {topic}"):
-        if not partition_count(reader, topic):
-            raise InputError(f"there is no topic {topic}: check --city, and that `dseta run` has been started")
-        if newest_manifest(reader, topic):
-            follower = Follower(reader, topic, lambda update, _: updates.append(update), log.warning, OFFSET_BEGINNING)
-            follower.catch_up(4 * TIMEOUT_S)
-    if not updates:
-        raise InputError(f"{topic} holds no model yet: start `dseta run` first")
+    updates = list[Update]()
+    read_once(cluster, lambda update, _: updates.append(update), OFFSET_BEGINNING)
     return updates
 
 
