@@ -1,4 +1,4 @@
-"""Simulated incidents and a holiday, against daily LightGBM: `python -m benchmarks.incidents [SEED...]`.
+"""Simulated incidents, a storm and a holiday, against daily LightGBM: `python -m benchmarks.incidents [SEED...]`.
 
 Excess error is the MAE less that of the true expectation.
 """
@@ -34,11 +34,13 @@ def answers(seed):
 
 def main():
     trips = pl.concat([answers(int(seed)) for seed in sys.argv[1:] or (1, 2)])
-    unusual, later = pl.col("incident") | pl.col("holiday"), pl.col("depart") >= BENCH.time_of(BENCH.test_day + 7)
+    (storm,), later = BENCH.storms, pl.col("depart") >= BENCH.time_of(BENCH.test_day + 7)
+    stormy = pl.col("depart").is_between(*(BENCH.time_of(storm.day, storm.hour + h) for h in (0, storm.hours)))
+    unusual = pl.col("incident") | pl.col("holiday") | stormy
     slices = {
         "incident hours": pl.col("incident"),
         "holiday": pl.col("holiday"),
-        "both": unusual,
+        "citywide storm": stormy,
         "that week's other hours": ~unusual & ~later,
         "the following week": later,
     }

@@ -1,5 +1,6 @@
 """The test trips: what each was told as it left, and the inputs behind that answer."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -26,6 +27,7 @@ class Departures:
         self._questions, self._left = self._logged.asked(ask), 0
         self._rows, self._inputs, self._answers = list[Ints](), list[Inputs](), list[Floats]()
         self._versions: list[str] = []
+        self._unblinded: dict[int, Inputs] = {}  # by position: a shock must not cost the peers their live speeds
 
     def answer(self, snapshot: Snapshot, count: int) -> None:
         """The next trips leave now. One whose ends have no way between them gets no answer."""
@@ -34,7 +36,11 @@ class Departures:
         routes = routes_for(self._logged.take(rows), self._questions[rows], snapshot.traffic, profile)
         if len(found := np.flatnonzero(np.diff(routes.offsets))):
             self._rows.append(rows[found])
-            self._inputs.append(snapshot.inputs(routes.take(found)))
+            self._inputs.append(snapshot.inputs(routes := routes.take(found)))
+            if snapshot.traffic.sight(routes.depart).min() < 1:
+                self._unblinded[len(self._versions)] = replace(snapshot, traffic=snapshot.traffic.unshocked()).inputs(
+                    routes
+                )
             self._answers.append(snapshot.answer(self._inputs[-1]))
             self._versions += [snapshot.version] * len(found)
 
@@ -50,12 +56,16 @@ class Departures:
         """With the routes that they were asked about."""
         routes = self.inputs.routes
         trips, (eta_s, p10_s, p90_s) = self._tested[np.concatenate(self._rows)], np.concatenate(self._answers).T
+        sums = link_sums(network, self.inputs)
+        for first, inputs in self._unblinded.items():
+            for name, values in link_sums(network, inputs).items():
+                sums[name][first : first + len(values)] = values
         return with_routes(trips, routes).with_columns(
             eta_s=eta_s,
             p10_s=p10_s,
             p90_s=p90_s,
             model_version=pl.Series(self._versions),
-            **link_sums(network, self.inputs),
+            **sums,
         )
 
     def eta_s(self, model: Model, calendar: Calendar, start: float = -np.inf, stop: float = np.inf) -> Floats:

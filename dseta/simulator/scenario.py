@@ -20,6 +20,16 @@ class Incident:
 
 
 @dataclass(frozen=True)
+class Storm:
+    """Every road is slowed alike. It sets in, and lifts, over half an hour."""
+
+    day: int
+    hour: float
+    hours: float
+    slowdown: float = 2.5  # the factor on the time spent moving
+
+
+@dataclass(frozen=True)
 class Scenario:
     links: int  # roughly: the streets form a square grid
     days: int
@@ -35,6 +45,7 @@ class Scenario:
     incidents: tuple[Incident, ...] = ()
     plans: bool = False  # trips carry `planned_links`: a router's way, which drivers leave at times
     lines: int = 0  # of buses, which are fixed and winding; with any, every trip drives one
+    storms: tuple[Storm, ...] = ()
 
     def __post_init__(self) -> None:
         for name, least in (("links", 100), ("days", 1), ("trips_per_day", 1), ("route_links", 4), ("lines", 0)):
@@ -93,6 +104,7 @@ BENCH = Scenario(
         Incident(day=25, hour=13, hours=6, slowdown=4.5, reach_m=3000),
         Incident(day=26, hour=11, hours=4),
     ),
+    storms=(Storm(day=27, hour=7, hours=11),),
 )
 
 

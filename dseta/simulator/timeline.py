@@ -1,4 +1,4 @@
-"""What the whole city goes through, slot by slot: rush hours, holidays, rain and the season."""
+"""What the whole city goes through, slot by slot: rush hours, holidays, rain, storms and the season."""
 
 from zoneinfo import ZoneInfo
 
@@ -36,6 +36,10 @@ def draw_timeline(scenario: Scenario, rng: np.random.Generator) -> pl.DataFrame:
 
     wetness = wander(len(starts), 4, rng)[:, 0] - norm.ppf(1 - min(scenario.rain_share, 0.999))
     rain_mm = (5 * np.maximum(wetness, 0)).round(1)
+    level = 1 + 0.2 * rain_mm / (rain_mm + 3)
+    for storm in scenario.storms:
+        since_h = (starts - scenario.time_of(storm.day, storm.hour)) / HOUR_S
+        level *= storm.slowdown ** np.clip(2 * np.minimum(since_h, storm.hours - since_h), 0, 1)
     weeks = (starts - starts[0]) / (7 * DAY_S)
     return pl.DataFrame(
         {
@@ -45,7 +49,7 @@ def draw_timeline(scenario: Scenario, rng: np.random.Generator) -> pl.DataFrame:
             "inbound": swell * (daytime + 0.9 * morning + 0.4 * evening),
             "outbound": swell * (daytime + 0.3 * morning + 0.85 * evening + outings),
             "demand": 0.1 + 0.7 * around(14, 5) + 0.7 * morning + 0.6 * evening,
-            "level": (1 + scenario.season_per_week) ** weeks * (1 + 0.2 * rain_mm / (rain_mm + 3)),
+            "level": (1 + scenario.season_per_week) ** weeks * level,
             "rain_mm": rain_mm,
             "visibility_km": (20 / (1 + 1.5 * rain_mm)).round(1),
         }

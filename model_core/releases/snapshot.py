@@ -96,7 +96,9 @@ class Snapshot:
 
     def inputs(self, routes: Routes) -> Inputs:
         """Here and in `answer`, the routes are all as driven, or none is."""
-        return self.traffic.inputs(self._estimator(routes).profile, routes, shape_of(routes, self.network))
+        inputs = self.traffic.inputs(self._estimator(routes).profile, routes, shape := shape_of(routes, self.network))
+        effect = self.traffic.district_effect(routes, shape.share)
+        return inputs if effect is None else inputs.shocked(effect)
 
     def answer(self, inputs: Inputs) -> Floats:
         """[routes, 3]: eta, p10 and p90, by the direct path, which encodes only these routes' links."""
@@ -121,6 +123,8 @@ class Snapshot:
             output += inputs[:, SHOCK_INPUTS]
         else:
             output = model.answer(self.traffic.inputs(profile, routes, shape), self.traffic.calendar)
+        if (effect := self.traffic.district_effect(routes, shape.share)) is not None:
+            output += effect
         return _answers(self.calibration.seconds(output, routes.question), shape.measures, given_m)
 
     @torch.inference_mode()

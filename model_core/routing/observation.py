@@ -1,6 +1,6 @@
 """Taking in trips and readings: each trip becomes examples, with their inputs as they stood when it left."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +11,10 @@ from dseta.model_core.events.records import Question, Routes, by_estimator, stac
 from dseta.model_core.roads.route_shape import shape_of
 from dseta.model_core.routing.questions import examples_of
 from dseta.model_core.settings import Ask
-from dseta.model_core.traffic.inputs import link_time_sum
+from dseta.model_core.traffic.inputs import Inputs, link_time_sum
 from dseta.model_core.traffic.live import HINDSIGHT_S, Entries, LiveTraffic
 from dseta.model_core.traffic.profile import Profile, Profiles
+from dseta.model_core.traffic.trust import UNIT_JUMP
 
 TRUSTED_PROFILE_TRIPS = 100  # speed limits alone can be too far out to judge a trip by
 Parts = list[tuple[Profile, pl.DataFrame]]
@@ -62,6 +63,25 @@ def observe(
     slowdowns = traffic.trip_entries(witnesses, routes, shape_of(routes, traffic.network).share)
     traffic = traffic.extended(slowdowns, since - HINDSIGHT_S)
     return Observed(traffic, {**entries, **votes, **slowdowns}, stacked(_with_inputs(traffic, *part) for part in parts))
+
+
+def observe_errors(observed: Observed, score: Callable[[pl.DataFrame], pl.DataFrame], since: float) -> Observed:
+    """With the examples scored, under the shocks of districts that their errors reveal."""
+    traffic, entries, examples = observed.traffic, dict(observed.entries), observed.examples
+    scored = score(examples)
+    sound = (pl.col("duration_s") / pl.col("eta_s")).log().abs() < UNIT_JUMP
+    if len(telling := _closest(scored).filter(sound).sort("time", "trip_id")):
+        routes = Routes.of(telling)
+        entries |= (added := traffic.district_entries(telling, routes, shape_of(routes, traffic.network).share))
+        traffic = traffic.extended(added, since - HINDSIGHT_S)
+    if traffic.journals["regions"].size:
+        inputs = Inputs.of(examples)
+        if (
+            effect := traffic.district_effect(inputs.routes, shape_of(inputs.routes, traffic.network).share)
+        ) is not None:
+            effect *= within_hindsight(inputs.routes.depart, examples["time"].to_numpy())[:, None]
+            scored = score(examples.with_columns(inputs.shocked(effect).columns())) if effect.any() else scored
+    return Observed(traffic, entries, scored)
 
 
 def _closest(examples: pl.DataFrame) -> pl.DataFrame:

@@ -134,6 +134,11 @@ class Inputs:
         for run in self.routes.runs(links):
             yield Inputs(self.routes[run], self.of_links[offsets[run.start] : offsets[run.stop]], self.of_routes[run])
 
+    def shocked(self, effect: Floats) -> Inputs:
+        of_routes = self.of_routes.copy()
+        of_routes[:, SHOCK_INPUTS] += effect
+        return Inputs(self.routes, self.of_links, of_routes)
+
     def without_live(self, which: Flags) -> Inputs:
         """With the routes flagged in `which` as if they left hours from now."""
         of_links, of_routes = self.of_links.copy(), self.of_routes.copy()

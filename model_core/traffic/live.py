@@ -15,6 +15,7 @@ from dseta.model_core.events.records import SLOT_S, Routes
 from dseta.model_core.roads.network import Network, pace_of
 from dseta.model_core.roads.places import CELLS, places
 from dseta.model_core.roads.route_shape import Shape
+from dseta.model_core.traffic import districts
 from dseta.model_core.traffic.inputs import LIVE_OF_LINKS, LIVE_OF_ROUTES, SHOCK_INPUTS, STEP, Inputs, Link, Route
 from dseta.model_core.traffic.journal import ENTRY, SLOT_MIN, Journal, entries_of
 from dseta.model_core.traffic.profile import Profile
@@ -29,6 +30,7 @@ AREA_INPUTS = np.array([Link.AREA_FEED_SLOWDOWN, Link.AREA_TRIP_SLOWDOWN, Link.A
 CORRIDOR_INPUTS = np.array([Link.CORRIDOR_SLOWDOWN_NOW, Link.CORRIDOR_SLOWDOWN])
 DRIVERS = 1 << 18
 FEED_PRIOR = 3  # the weight, in readings, of the belief that a link is as usual
+P10_TO_P90 = 2.56  # in standard deviations
 WILD = np.log(3)  # one trip that far off says more about its own stops than about the roads
 
 
@@ -48,6 +50,8 @@ FADING = {
     "drivers": _fading(45, 360, 600),
     "drivers_votes": _fading(np.inf, np.inf, WINDOW_MIN),  # only its length matters
     "shocks": np.interp(np.arange(0, 180, SLOT_MIN), [120, 180], [1, 0]),  # of the latest alone
+    "drivers_errors": _fading(np.inf, np.inf, districts.WINDOW_MIN),  # only its length matters
+    "regions": districts.FADING,
 }
 MEMORY_S = {name: len(fading) * SLOT_S for name, fading in FADING.items()}
 # A trip that is reported within this time of its departure gets exactly the inputs and the model that it had then.
@@ -71,6 +75,7 @@ class LiveTraffic:
             "city": 1,
             "drivers": DRIVERS,
             "shocks": len(Shock),
+            "regions": districts.REGIONS,
         }
         return cls(network, calendar, {name: Journal.empty(keys[name.split("_")[0]]) for name in FADING})
 
@@ -83,7 +88,10 @@ class LiveTraffic:
         return replace(self, journals={**self.journals, **grown})
 
     def entries(self, earliest_read: float) -> Entries:
-        return {name: self.journals[name].since(earliest_read - MEMORY_S[name] - SLOT_S) for name in FADING}
+        return {name: self._since(name, earliest_read) for name in FADING}
+
+    def unshocked(self) -> LiveTraffic:
+        return replace(self, journals={**self.journals, "shocks": Journal.empty(len(Shock))})
 
     def has_read(self, links: Ints, slots: Ints) -> Flags:
         return self.journals["link_feed"].holds(links, slots)
@@ -127,16 +135,43 @@ class LiveTraffic:
 
     def shocks(self, times: Floats) -> Floats | None:
         """[times, Shock]; None, and at once, where there has lately been none."""
-        journal, fading = self.journals["shocks"], FADING["shocks"]
-        if not journal.size or not len(
-            entries := journal.since(float(times.min(initial=np.inf)) - MEMORY_S["shocks"] - SLOT_S)
-        ):
+        fading = FADING["shocks"]
+        if not self.journals["shocks"].size or not len(entries := self._since("shocks", times.min(initial=np.inf))):
             return None
         minutes, values = entries["known"][:: len(Shock)], entries["value"].reshape(-1, len(Shock))
         latest = np.searchsorted(minutes, times / 60, "right") - 1
         age = (times // SLOT_S - minutes[latest] // SLOT_MIN).astype(np.int64)
         share = np.where(latest < 0, 0, np.append(fading, 0)[age.clip(0, len(fading))])
         return np.asarray(values[latest] * share[:, None], np.float32)
+
+    def district_entries(self, scored: pl.DataFrame, routes: Routes, share: Floats) -> Entries:
+        """What trips say of parts of the city, by how far they were from answers that knew of no district's shock."""
+        heads, shocks = np.empty(len(scored), ENTRY), Inputs.of(scored).of_routes
+        errors = np.log(scored["duration_s"] / scored["eta_s"]).to_numpy() + shocks[:, Route.SHOCK_LEVEL]
+        spread = np.log(scored["p90_s"] / scored["p10_s"]).to_numpy() / np.exp(shocks[:, Route.SHOCK_ABOVE])
+        heads["key"], heads["value"], heads["weight"] = (
+            driver_keys(routes.labels),
+            errors,
+            -np.maximum(spread / P10_TO_P90, 0.01),
+        )
+        heads["known"], heads["slot"] = scored["time"].to_numpy() // 60, routes.depart // SLOT_S
+        since_min, added = int(heads["known"][0]) - 1, districts.evidence_of(self.network, routes, share, heads)
+        earlier, shocks = (self._since(name, 60.0 * since_min) for name in ("drivers_errors", "regions"))
+        found = districts.scan(np.concatenate([earlier, added]), since_min, shocks, self._city_level)
+        return {"drivers_errors": added, "regions": found}
+
+    def district_effect(self, routes: Routes, share: Floats) -> Floats | None:
+        """[routes, 3], to add to a model's outputs; None, and at once, where there has lately been no shock."""
+        if not self.journals["regions"].size or not len(shocks := self._since("regions", routes.depart.min())):
+            return None
+        return districts.effect(shocks, self.network, routes, share)
+
+    def _since(self, name: str, earliest_read: float) -> Array:
+        return self.journals[name].since(earliest_read - MEMORY_S[name] - SLOT_S)
+
+    def _city_level(self, times: Floats) -> Floats:
+        shocks = self.shocks(times)
+        return np.zeros(len(times), np.float32) if shocks is None else shocks[:, Shock.LEVEL]
 
     def sight(self, times: Floats) -> Floats:
         """The share of the live inputs that counts."""

@@ -7,15 +7,20 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from dseta.model_core.arrays import Array
+from dseta.model_core.arrays import Array, Flags, Floats
 from dseta.model_core.events.calendar import DAY_S, HOUR_S
 from dseta.model_core.events.records import Routes
-from dseta.model_core.traffic.live import driver_keys
+from dseta.model_core.releases.release import Release
+from dseta.model_core.roads.network import Network
+from dseta.model_core.roads.places import places
+from dseta.model_core.traffic.districts import link_factors
+from dseta.model_core.traffic.live import LiveTraffic, driver_keys
 from dseta.model_core.traffic.trust import BAND, UNIT_JUMP
 from dseta.model_core.training.history import Segment
 from dseta.model_core.training.quarantine import Findings
 
 SHORTEST_SILENCE_S = 3 * HOUR_S
+DISTRICT_FACTOR = 1.5
 Alerts = Iterator[tuple[str, str]]
 
 
@@ -39,6 +44,25 @@ def _of_source(votes: Array, trips: pl.DataFrame) -> str:
     source = "that name no driver" if driver is None else f"of the driver {driver!r}"
     ratio = math.exp(np.median(votes["value"][votes["key"] == key]))
     return f"{count:,} trips {source} took {ratio:.2g} times their usual time, unlike the others; they are not believed"
+
+
+def of_districts(traffic: LiveTraffic, release: Release, end: int) -> Alerts:
+    """A large slowdown in a part of the city is told of as it begins, by the busiest road in it."""
+    if not release.grown_on:  # what is usual is not yet known
+        return
+    factors, before = (link_factors(traffic.journals["regions"], traffic.network, at) for at in (end, end - HOUR_S))
+    if factors.max() > DISTRICT_FACTOR and (slowed := _new(traffic.network, factors, before)).any():
+        network, link = traffic.network, int((slowed * (1 + release.profile.usage) * factors).argmax())
+        lon, lat = network.unproject(places(network).middle[[link]])[0]
+        where = f"the link {network.links['link_id'][link]!r} at {lon:.4f}, {lat:.4f}"
+        took = f"trips there take {factors[link]:.2g} times as long as elsewhere"
+        yield "slowdown", f"a slowdown around {where}: {took}, and ETAs follow them"
+
+
+def _new(network: Network, factors: Floats, before: Floats) -> Flags:
+    """The slowed links, but for those whose district had some an hour ago."""
+    district = places(network).district
+    return (factors > DISTRICT_FACTOR) & ~np.isin(district, district[before > DISTRICT_FACTOR**0.5])
 
 
 def of_silence(segments: Sequence[Segment], end: int) -> Alerts:

@@ -27,7 +27,7 @@ from dseta.model_core.events.records import SLOT_S, Events
 from dseta.model_core.releases.release import UNTRAINED, Release
 from dseta.model_core.releases.snapshot import Snapshot, encode_network
 from dseta.model_core.roads.network import Network
-from dseta.model_core.routing.observation import observe
+from dseta.model_core.routing.observation import observe, observe_errors
 from dseta.model_core.settings import LearningSettings
 from dseta.model_core.traffic.carry_over import carried_readings, carried_traffic, carried_trips
 from dseta.model_core.traffic.live import HINDSIGHT_S, MEMORY_S, Entries, LiveTraffic
@@ -302,19 +302,20 @@ class Engine:
         self.stats.counts["duplicate_readings"] += len(taken) - len(readings)
         readings = self._with_probes(trips, readings)
         observed = observe(self._traffic, self._timeline.profiles(), trips, readings, since, self.settings.ask)
+        if len(observed.examples):
+            observed = observe_errors(observed, partial(self._timeline.score, calendar=self.calendar), since)
         self._traffic, self._state.now = observed.traffic, stop
         if len(trips) or len(readings):
             self._state.heard_at = stop
         if len(readings):
             newest = float(readings["slot"].to_numpy().max() + 1) * SLOT_S
             self._state.traffic_at = max(self._state.traffic_at or 0, newest)
-        if len(examples := observed.examples):
-            examples = self._timeline.score(examples, self.calendar)
-            if self._timeline.live.release.version != UNTRAINED and self.stats.add(examples):
-                mean_s = self.stats.error.means()["mae_s"]
-                self._alert(
-                    transaction, "drift", f"the live error has risen, and is now {mean_s:.0f} s on the latest trips"
-                )
+        trained = self._timeline.live.release.version != UNTRAINED
+        if len(examples := observed.examples) and trained and self.stats.add(examples):
+            mean_s = self.stats.error.means()["mae_s"]
+            self._alert(
+                transaction, "drift", f"the live error has risen, and is now {mean_s:.0f} s on the latest trips"
+            )
         if len(trips) and (backlog := self.backlogs.get("trips")):
             backlog.add(transaction, self._timeline.with_answers(trips, examples))
         self._hour.add(transaction, trips, examples, readings)
@@ -342,6 +343,7 @@ class Engine:
         counts, self._counted = self.stats.counts - self._counted, self.stats.counts.copy()
         for kind, message in chain(
             alerts.of_trust(findings, Findings.of(self._traffic, end - HOUR_S), trips),
+            alerts.of_districts(self._traffic, live.release, end),
             alerts.of_silence(self.store.segments(), end),
             alerts.of_links(counts),
         ):

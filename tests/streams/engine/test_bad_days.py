@@ -9,9 +9,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from dseta.model_core.events.calendar import HOUR_S
+from dseta.model_core.events.calendar import DAY_S, HOUR_S
 from dseta.model_core.events.messages import Alert
-from dseta.model_core.events.records import SLOT_S, Events, Question
+from dseta.model_core.events.records import SLOT_S, Events, Question, Routes
+from dseta.model_core.roads.places import places
+from dseta.model_core.roads.route_shape import shape_of
 from dseta.model_core.settings import LearningSettings
 from dseta.model_core.validation import events_of, network_of
 from dseta.replay_store.store import Store
@@ -56,6 +58,12 @@ class Town:
                 engine.finish(job, job.run())
             yield engine
 
+    def busier(self):
+        """With the trips of the next three days on the first one too, so that a district has some each quarter hour."""
+        trips, back_s = self.events.trips, (pl.col("depart") - at(0)) // DAY_S * DAY_S
+        moved = trips.filter(during(24, 96)).with_columns(pl.col("depart", "time") - back_s, pl.col("trip_id") + "+")
+        return pl.concat([trips, moved])
+
     def slowed(self, factor, start, stop, onset_h=1e-9):
         """The trips that leave in those hours, and the readings of them."""
 
@@ -80,15 +88,15 @@ def fed(tmp_path_factory):
     return Town(tmp_path_factory.mktemp("fed"), fed=True)
 
 
-def served(engine, start, stop):
-    """The median ETA over the actual time, and the share inside the interval, of plans that left in those hours."""
-    trips = stored_examples(engine.store).filter(during(start, stop), question=Question.PLANNED)
+def served(engine, start, stop, *which, question=Question.PLANNED):
+    """The median ETA over the actual time, and the share inside the interval, of trips that left in those hours."""
+    trips = stored_examples(engine.store).filter(during(start, stop), *which, question=question)
     inside = trips.select(pl.col("duration_s").is_between("p10_s", "p90_s").mean()).item()
     return (trips["eta_s"] / trips["duration_s"]).median(), inside
 
 
-def assert_right(engine, start, stop):
-    ratio, inside = served(engine, start, stop)
+def assert_right(engine, start, stop, *which):
+    ratio, inside = served(engine, start, stop, *which)
     assert 0.9 < ratio < 1.1
     assert inside > 0.65
 
@@ -124,6 +132,27 @@ def test_a_storm_is_followed_and_named(request, town, factor, start, onset_h, fr
         assert_right(engine, start + from_hour, start + from_hour + 4)
         assert_right(engine, start + from_hour, 18)
         assert alerts(engine).keys() == {"slowdown"}
+
+
+@pytest.mark.parametrize(("factor", "start", "corner"), [(3, 7, (1, 1)), (2, 12.5, (-1, 1)), (4, 9, (1, -1))])
+def test_a_slowdown_of_one_district_is_followed_there(unfed, factor, start, corner):
+    network, trips = unfed.network, unfed.busier()
+    district = (places(network).middle * corner > -60).all(axis=1)
+    routes = Routes.of(trips)
+    metres = shape_of(routes, network).share * network.length_m[routes.links]
+    within, whole = (np.add.reduceat(each, routes.offsets[:-1]) for each in (metres * district[routes.links], metres))
+    slower = 1 + (factor - 1) * pl.Series(within / whole) * during(start, 18)
+    slowed = trips.with_columns((pl.col("duration_s") * slower).cast(pl.Float32))
+    there, elsewhere = (
+        pl.col("trip_id").is_in(trips["trip_id"].filter(rows).implode()) for rows in (within > whole / 2, within == 0)
+    )
+    with unfed.lives(36, slowed.with_columns(time=pl.col("depart") + pl.col("duration_s"))) as engine:
+        near, far = (served(engine, start + 2, 18, each, question=Question.DRIVEN) for each in (there, elsewhere))
+        assert 0.85 < near[0] < 1.1
+        assert 0.9 < far[0] < 1.25  # the squares on the district's edge take in much of so small a town
+        assert min(near[1], far[1]) > 0.65
+        assert_right(engine, 29, 35, there)
+        assert any("a slowdown around the link" in alert.message for alert in in_outbox(engine, Alert))
 
 
 def test_the_morning_after_a_storm_is_as_it_would_have_been(fed):
