@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from dseta.model_core.errors import InputError as InputError
     from dseta.model_core.errors import QueryError as QueryError
     from dseta.serving.answers import Answer as Answer
+    from dseta.serving.answers import Matrix as Matrix
     from dseta.serving.answers import Refusal as Refusal
     from dseta.serving.kafka import BrokerError as BrokerError
     from dseta.serving.predictor import NotReadyError as NotReadyError
@@ -21,7 +22,7 @@ else:
     # Imported on first use, since torch takes seconds.
     _EXPORTS = {
         "dseta.model_core.errors": ["DsetaError", "FormatError", "InputError", "QueryError"],
-        "dseta.serving.answers": ["Answer", "Refusal"],
+        "dseta.serving.answers": ["Answer", "Matrix", "Refusal"],
         "dseta.serving.kafka": ["BrokerError"],
         "dseta.serving.predictor": ["NotReadyError", "Predictor", "load"],
         "dseta.serving.settings": ["KafkaSettings"],

@@ -10,7 +10,10 @@ import orjson
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.registry import Collector
 
+from dseta.model_core.errors import QueryError
+from dseta.model_core.validation.journeys import JOURNEY, sides_of
 from dseta.model_core.validation.json_lists import count_items
+from dseta.model_core.validation.raw import NOT_AN_OBJECT
 from dseta.serving.answers import Answer, Readiness, Refusal
 from dseta.serving.http import Handlers, Response, error_response, json_response
 from dseta.serving.metrics import ModelMetrics
@@ -21,6 +24,7 @@ MAX_BATCH = 10_000
 MAX_QUERY_BYTES = 2**20
 # The most of a batch that is answered in one iteration of the event loop.
 SLICE_BYTES, SLICE_QUERIES = 2**17, 256
+SMALL_CELLS = 1000  # of a matrix
 _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _NOT_READY = error_response(503, "no model has arrived yet")
 
@@ -53,6 +57,7 @@ def eta_handlers(predictor: Predictor, registry: CollectorRegistry, shown: Colle
 
     return {
         ("POST", "/v1/eta"): _Etas(predictor).respond,
+        ("POST", "/v1/matrix"): _Matrices(predictor).respond,
         ("GET", "/healthz"): health,
         ("GET", "/readyz"): readiness,
         ("GET", "/metrics"): metrics,
@@ -125,8 +130,34 @@ class _Etas:
         return json_response(answers)
 
 
+class _Matrices:
+    """Off the loop, and the large ones one at a time in a thread of their own, so that they hold up nothing else."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+        self._small, self._large = (ThreadPoolExecutor(1, f"dseta-matrix-{size}") for size in ("small", "large"))
+
+    async def respond(self, body: bytes) -> Response:
+        if not self._predictor.ready:
+            return _NOT_READY
+        if len(body) > MAX_QUERY_BYTES:
+            return error_response(413, f"the request is over the limit of {MAX_QUERY_BYTES} bytes")
+        served = self._predictor.served()
+        try:
+            if not isinstance(request := orjson.loads(body), dict):
+                raise QueryError("", NOT_AN_OBJECT)
+            sides = sides_of(request, served.snapshot.release.model.features)
+            threads = self._small if len(sides.origins) * len(sides.destinations) <= SMALL_CELLS else self._large
+            return json_response(await asyncio.get_running_loop().run_in_executor(threads, served.matrix, request))
+        except orjson.JSONDecodeError as error:
+            return error_response(400, f"the body is not JSON: {error}")
+        except QueryError as error:
+            return error_response(422, error.reason, error.field)
+
+
 def _needs_matching(query: object) -> bool:
-    return isinstance(query, dict) and not query.get("links")
+    """Or a search, or several calls of the model."""
+    return isinstance(query, dict) and not (query.get("links") and JOURNEY.isdisjoint(query))
 
 
 def _slices(queries: list[msgspec.Raw]) -> Iterator[list[msgspec.Raw]]:

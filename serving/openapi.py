@@ -8,8 +8,9 @@ import msgspec
 
 from dseta.model_core.events.fields import QUERY, Features
 from dseta.model_core.events.records import Reject
-from dseta.model_core.validation.schemas import Schema, routed_schema, topic_schema
-from dseta.serving.answers import Answer, Readiness, Refusal
+from dseta.model_core.validation.journeys import JOURNEY, MAX_CELLS, ROUTE_KEYS, Journey, Sides
+from dseta.model_core.validation.schemas import TIME, Schema, routed_schema, topic_schema
+from dseta.serving.answers import Answer, Matrix, Readiness, Refusal
 
 _SCHEMAS = "#/components/schemas/{name}"
 _REFUSALS = {
@@ -24,11 +25,12 @@ _REFUSALS = {
 
 def openapi_document(max_batch: int, features: Features = (), event_paths: Mapping[Any, str] | None = None) -> Schema:
     """`event_paths` are those of a learner that takes events, by the topic that each stands for."""
-    (answer, readiness, refusal, _), schemas = msgspec.json.schema_components(
-        [Answer, Readiness, Refusal, Reject], ref_template=_SCHEMAS
+    (answer, matrix, readiness, refusal, *_), schemas = msgspec.json.schema_components(
+        [Answer, Matrix, Readiness, Refusal, Reject, Journey, Sides], ref_template=_SCHEMAS
     )
     query = {"$ref": _SCHEMAS.format(name="Query")}
     answers = {"type": "array", "items": {"oneOf": [answer, refusal]}}
+    refusals = {str(status): _json(reason, refusal) for status, reason in _REFUSALS.items()}
     eta = {
         "operationId": "eta",
         "summary": "Travel times for a query, or for an array of queries.",
@@ -41,8 +43,21 @@ def openapi_document(max_batch: int, features: Features = (), event_paths: Mappi
         },
         "responses": {
             "200": _json("A batch keeps its order, and a bad query in it gets an error.", {"oneOf": [answer, answers]}),
-            **{str(status): _json(reason, refusal) for status, reason in _REFUSALS.items()},
+            **refusals,
         },
+    }
+    journey, sides = (schemas.pop(kind.__name__)["properties"] for kind in (Journey, Sides))
+    journey = {name: journey[name] for name in sorted(JOURNEY)} | {"arrive_by": TIME}
+    routed = routed_schema("A route, and what is known as it starts.", (*QUERY, *features))
+    context = {name: schema for name, schema in routed["properties"].items() if name not in ROUTE_KEYS}
+    routed["properties"] |= journey
+    routed["anyOf"].append({"required": ["position", "destination"]})
+    request = {"type": "object", "required": list(sides), "properties": sides | context}
+    matrices = eta | {
+        "operationId": "matrix",
+        "summary": f"Travel times from each origin to each destination, for up to {MAX_CELLS:,} pairs.",
+        "requestBody": {"required": True, **_json("The points, and what all the trips have in common.", request)},
+        "responses": {"200": _json("The matrix.", matrix), **refusals},
     }
     gets = {
         "/healthz": {"200": _json("The process is alive.", {"type": "object"})},
@@ -55,12 +70,13 @@ def openapi_document(max_batch: int, features: Features = (), event_paths: Mappi
         "info": {"title": "dseta", "version": version("dseta")},
         "paths": {
             "/v1/eta": {"post": eta},
+            "/v1/matrix": {"post": matrices},
             **{path: {"post": _events(topic, features, refusal)} for topic, path in (event_paths or {}).items()},
             **{path: {"get": {"responses": gets[path]}} for path in gets},
         },
         "components": {
             "schemas": {
-                "Query": routed_schema("A route, and what is known as it starts.", (*QUERY, *features)),
+                "Query": routed,
                 **schemas,
             },
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},

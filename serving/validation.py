@@ -32,7 +32,10 @@ def validate(snapshot: Snapshot, before: Snapshot | None = None) -> None:
     times = snapshot.clock, snapshot.trained_at, snapshot.release.learned_until, snapshot.traffic_at or 0
     if not all(0 <= time < LAST_TIME for time in times):
         raise ValueError("its times are out of range")
-    if not all(0 < factor < math.inf for factor in snapshot.calibration.factors):
+    if not (
+        all(0 < factor < math.inf for factor in snapshot.calibration.factors)
+        and snapshot.calibration.distribution.sound
+    ):
         raise ValueError("its calibration is out of range")
     if not isinstance(snapshot.version, str):
         raise ValueError("its version is not text")

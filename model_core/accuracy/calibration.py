@@ -1,12 +1,13 @@
 """From a model's output to an answer in seconds, with an interval that is kept honest as trips arrive."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from dseta.model_core.accuracy.distribution import Distribution
 from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.arrays.kernels import kernel
 from dseta.model_core.events.records import Question
@@ -21,11 +22,19 @@ class Calibration:
     """For each question in turn, factors on the lower and the upper half of the model's interval."""
 
     factors: tuple[float, ...] = (1.0, 1.0) * len(Question)
+    distribution: Distribution = field(default_factory=Distribution)
 
     @classmethod
     def of(cls, stored: Sequence[float]) -> Self:
-        """Format 1 had one pair."""
-        return cls((*stored, *stored, *stored)[: 2 * len(Question)]) if stored else cls()
+        """Format 1 had one pair of factors, and no more."""
+        if len(stored) <= 2 * len(Question):
+            return cls((*stored, *stored, *stored)[: 2 * len(Question)]) if stored else cls()
+        factors, (*scores, correlation) = stored[: 2 * len(Question)], stored[2 * len(Question) :]
+        return cls(tuple(factors), Distribution(tuple(scores), correlation))
+
+    @property
+    def stored(self) -> tuple[float, ...]:
+        return *self.factors, *self.distribution.scores, self.distribution.correlation
 
     def seconds(self, output: Floats, question: Ints) -> Floats:
         """[routes, 3]: eta, p10 and p90."""
@@ -35,15 +44,17 @@ class Calibration:
     def _table(self) -> Floats:
         return np.array(self.factors, float).reshape(len(Question), 2)
 
-    def after(self, question: Ints, duration_s: Floats, p10_s: Floats, p90_s: Floats) -> Calibration:
+    def after(self, question: Ints, drivers: Ints, duration_s: Floats, answers: Floats) -> Calibration:
         """Widen the half that too many of these trips fell outside, and narrow the one that too few did."""
+        _, p10_s, p90_s = answers.T
         counts = np.bincount(question, minlength=len(Question))[:, None]
         outside = np.stack(
             [np.bincount(question, each, len(Question)) for each in (duration_s < p10_s, duration_s > p90_s)], 1
         )
         missed, step = outside / np.maximum(counts, 1), GAIN * counts / (counts + MEMORY_TRIPS)
         factors = self._table * np.exp(step * (np.minimum(missed, 3 * TAIL) - TAIL))
-        return Calibration(tuple(np.clip(factors, 0.2, 5).ravel().tolist()))
+        distribution = self.distribution.after(question, drivers, duration_s, answers)
+        return Calibration(tuple(np.clip(factors, 0.2, 5).ravel().tolist()), distribution)
 
 
 @kernel

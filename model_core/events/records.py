@@ -131,6 +131,11 @@ class Ways(NamedTuple):
     offsets: Ints
     ends_m: Floats  # [routes, 2] how far into the first and the last link each starts and ends
 
+    @classmethod
+    def joined(cls, parts: Sequence[Ways]) -> Self:
+        offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
+        return cls(np.concatenate([part.links for part in parts]), offsets, np.vstack([part.ends_m for part in parts]))
+
 
 @dataclass(frozen=True)
 class Routes:
@@ -210,6 +215,9 @@ class Routes:
             self.features,
             points,
         )
+
+    def ways(self) -> Ways:
+        return Ways(self.links, self.offsets, self.numbers[:, [START, END]])
 
     def with_ways(self, rows: Ints, ways: Ways) -> Routes:
         """With other links, and other offsets into their first and last, in `rows`."""

@@ -165,7 +165,7 @@ class Snapshot:
         return pack(self._header(), {"entries": _plain(entries)})
 
     def _header(self) -> dict[str, Any]:
-        return {"clock": self.clock, "traffic_at": self.traffic_at, "calibration": self.calibration.factors}
+        return {"clock": self.clock, "traffic_at": self.traffic_at, "calibration": self.calibration.stored}
 
     @staticmethod
     def of(checkpoint: Update) -> Snapshot:

@@ -36,7 +36,7 @@ class Logged:
         """A plan ends where its trip did. Were its offset unknown on another link, that would give a detour away."""
         driven, (links, offsets) = Routes.of(trips), flatten(trips["planned_links"])
         plans = replace(driven, links=links, offsets=offsets, numbers=driven.numbers.copy())
-        both = np.flatnonzero(_has_links(driven) & _has_links(plans))
+        both = np.flatnonzero(has_links(driven) & has_links(plans))
         for side, column in enumerate((START, END)):
             own, other = (routes.links[routes.offsets[both + side] - side] for routes in (driven, plans))
             moved = (own != other) & ~np.isnan(driven.numbers[both, column])
@@ -49,8 +49,8 @@ class Logged:
 
     def asked(self, ask: Ask | None) -> Ints:
         """Each trip's question. By default, and where it cannot be asked `driven`, the most that was known before."""
-        routed = _has_links(self.driven)
-        usual = np.where(routed | _has_links(self.plans), Question.PLANNED, Question.POINTS)
+        routed = has_links(self.driven)
+        usual = np.where(routed | has_links(self.plans), Question.PLANNED, Question.POINTS)
         if ask is None or ask == "driven":
             return np.where(routed & (ask == "driven"), Question.DRIVEN, usual).astype(np.int8)
         return np.full(len(usual), Question[ask.upper()], np.int8)
@@ -59,22 +59,22 @@ class Logged:
 def routes_for(logged: Logged, question: Ints, traffic: LiveTraffic, profile: Profile) -> Routes:
     """As things stood at each departure. A route is empty where the trip's ends have no way between them."""
     network, plans, driven = traffic.network, logged.plans, logged.driven
-    rows = np.flatnonzero(_has_links(plans) & ((question == Question.PLANNED) | ~_has_links(driven)))
-    routes = replace(driven.with_ways(rows, _ways_of(plans.take(rows))), question=question)
-    found = (question == Question.POINTS) | ((question == Question.PLANNED) & ~_has_links(plans))
+    rows = np.flatnonzero(has_links(plans) & ((question == Question.PLANNED) | ~has_links(driven)))
+    routes = replace(driven.with_ways(rows, plans.take(rows).ways()), question=question)
+    found = (question == Question.POINTS) | ((question == Question.PLANNED) & ~has_links(plans))
     if len(rows := np.flatnonzero(found)):
-        routes = routes.with_ways(rows, _ways_of(_between_ends(routes.take(rows), traffic, profile)))
+        routes = routes.with_ways(rows, _between_ends(routes.take(rows), traffic, profile).ways())
     routes, rows = replace(routes, points=None), np.flatnonzero(~found)
     given = routes.take(rows)
     if (shape := shape_of(given, network)).measures[:, Measure.GAPS].any():
-        routes = routes.with_ways(rows, _ways_of(bridged(traffic, profile, given, shape)[0]))
+        routes = routes.with_ways(rows, bridged(traffic, profile, given, shape)[0].ways())
     return routes
 
 
 def between_points(routes: Routes, traffic: LiveTraffic, profile: Profile) -> Routes:
     """With the quickest way for each that has points and no links."""
     assert routes.points is not None
-    rows, network = np.flatnonzero(~_has_links(routes)), traffic.network
+    rows, network = np.flatnonzero(~has_links(routes)), traffic.network
     if not len(rows):
         return routes
     points = routes.points[rows]
@@ -85,7 +85,7 @@ def between_points(routes: Routes, traffic: LiveTraffic, profile: Profile) -> Ro
 def examples_of(trips: pl.DataFrame, ask: Ask | None, traffic: LiveTraffic, profile: Profile) -> pl.DataFrame:
     """What the trips teach, with the columns of `EXAMPLES`: the route driven, and what was known before they left."""
     logged, each = Logged.of(trips, traffic.network), np.arange(len(trips))
-    asked, routed = logged.asked(ask), np.flatnonzero(_has_links(logged.driven))
+    asked, routed = logged.asked(ask), np.flatnonzero(has_links(logged.driven))
     first = np.where(asked == Question.DRIVEN, Question.PLANNED, asked)
     twice = np.flatnonzero(label_keys("second", trips["trip_id"]) % SECOND_ONE_IN == 0)
     rows = np.concatenate([each, twice, routed])
@@ -95,12 +95,12 @@ def examples_of(trips: pl.DataFrame, ask: Ask | None, traffic: LiveTraffic, prof
 
     timed_m, driven_m = _length_m(routes, traffic.network), np.zeros(len(trips))
     driven_m[routed] = timed_m[question == Question.DRIVEN]
-    guessed = (question == Question.POINTS) | ~_has_links(logged.plans)[rows]
+    guessed = (question == Question.POINTS) | ~has_links(logged.plans)[rows]
     round_trip = guessed & (driven_m[rows] > ROUND_TRIP * timed_m + ROUND_TRIP_M)
     # Its plan was much like the route driven. That teaches such plans, but was not known beforehand, so is not scored.
     if len(own := np.flatnonzero(round_trip & (question == Question.PLANNED))):
-        routes = routes.with_ways(own, _ways_of(routes.take(len(rows) - len(routed) + routed.searchsorted(rows[own]))))
-    kept = np.flatnonzero(_has_links(routes) & ~(round_trip & (question == Question.POINTS)))
+        routes = routes.with_ways(own, routes.take(len(rows) - len(routed) + routed.searchsorted(rows[own])).ways())
+    kept = np.flatnonzero(has_links(routes) & ~(round_trip & (question == Question.POINTS)))
     scored = (question == asked[rows]) & ~round_trip
     examples = with_routes(trips[rows[kept]], routes.take(kept)).with_columns(asked=scored[kept])
     return examples.select(*EXAMPLES, *(field.name for field in features_among(trips.columns)))
@@ -115,8 +115,8 @@ def with_routes(trips: pl.DataFrame, routes: Routes) -> pl.DataFrame:
 def _between_ends(routes: Routes, traffic: LiveTraffic, profile: Profile) -> Routes:
     """Stand-ins for plans, and ways between points. They start and end where `routes` do, or at their points."""
     assert routes.points is not None
-    network, routed, planned = traffic.network, _has_links(routes), routes.question == Question.PLANNED
-    starts, ends = _ends(routes, network)
+    network, routed, planned = traffic.network, has_links(routes), routes.question == Question.PLANNED
+    starts, ends = ends_of(routes, network)
     of_ends = np.hstack([point_of(network, starts), point_of(network, ends), routes.points[:, 4:]])
     points = np.where(np.isnan(routes.points[:, :4]).any(axis=1, keepdims=True), of_ends, routes.points)
     found = replace(routes, links=routes.links[:0], offsets=np.zeros_like(routes.offsets), points=points)
@@ -128,16 +128,16 @@ def _between_ends(routes: Routes, traffic: LiveTraffic, profile: Profile) -> Rou
     by_limits = (routes.depart // 60 + starts["link"]) % 2 == 1
     for limits in (False, True):
         wanted = planned & (by_limits == limits)
-        if len(rows := np.flatnonzero(wanted & routed & ~_has_links(found))):
+        if len(rows := np.flatnonzero(wanted & routed & ~has_links(found))):
             first, last = (places_at(each["link"][rows], each["share"][rows]) for each in (starts, ends))
             found = found.with_ways(rows, by_map(network, first, last, limits))
-        if network.drawn and len(rows := np.flatnonzero(wanted & ~_has_links(found))):
+        if network.drawn and len(rows := np.flatnonzero(wanted & ~has_links(found))):
             first, last = snap(network, points[rows, 0:2], points[rows, 4]), snap(network, points[rows, 2:4])
             found = found.with_ways(rows, by_map(network, first, last, limits))
     return between_points(found, traffic, profile) if network.drawn else found
 
 
-def _ends(routes: Routes, network: Network) -> tuple[Array, Array]:
+def ends_of(routes: Routes, network: Network) -> tuple[Array, Array]:
     """The place at which each route starts and ends, on links that the network has; on row 0 if it has none."""
     known = np.append(np.flatnonzero(routes.links), len(routes.links))
     first, last = (
@@ -157,13 +157,9 @@ def _ends(routes: Routes, network: Network) -> tuple[Array, Array]:
     )
 
 
-def _has_links(routes: Routes) -> Flags:
+def has_links(routes: Routes) -> Flags:
     return routes.offsets[1:] > routes.offsets[:-1]
 
 
 def _length_m(routes: Routes, network: Network) -> Floats:
     return np.diff(np.append(0, network.length_m[routes.links].cumsum(dtype=float))[routes.offsets])
-
-
-def _ways_of(routes: Routes) -> Ways:
-    return Ways(routes.links, routes.offsets, routes.numbers[:, [START, END]])

@@ -41,12 +41,14 @@ class Metric(NamedTuple):
     haste: Floats  # for each week slot, the factor on the landmarks' times
 
 
-def quickest(traffic: LiveTraffic, profile: Profile, starts: Places, ends: Places, depart: Floats) -> Ways:
-    """Each as things stood at its departure."""
+def quickest(
+    traffic: LiveTraffic, profile: Profile, starts: Places, ends: Places, depart: Floats, to_all: bool = False
+) -> Ways:
+    """Each as things stood at its departure: from a start to its own end, or to all the ends in turn."""
     metric, feed = learned(traffic.network, profile), traffic.journals["link_feed"]
     # A feed that is set aside is read as of before it began. An hour late, as the trips that judge it need routes too.
     heard = np.where(traffic.sight(depart - HOUR_S) > 0.5, depart, 0)
-    return _ways(traffic.network, metric, feed, starts, ends, traffic.calendar.week_slots(depart), heard)
+    return _ways(traffic.network, metric, feed, starts, ends, traffic.calendar.week_slots(depart), heard, to_all)
 
 
 def by_map(network: Network, starts: Places, ends: Places, by_limits: bool) -> Ways:
@@ -96,10 +98,19 @@ def _costs(usual: Usual, turn_s: Floats, feed: Journal) -> Costs:
 
 
 def _ways(
-    network: Network, metric: Metric, feed: Journal, starts: Places, ends: Places, week_slots: Ints, depart: Floats
+    network: Network,
+    metric: Metric,
+    feed: Journal,
+    starts: Places,
+    ends: Places,
+    week_slots: Ints,
+    depart: Floats,
+    to_all: bool = False,
 ) -> Ways:
     guided = _graph(network), _costs(metric.usual, metric.turn_s, feed), metric.landmarks, metric.haste
-    return Ways(*find_ways(*guided, _workspace(network), starts, ends, week_slots, np.ascontiguousarray(depart)))
+    return Ways(
+        *find_ways(*guided, _workspace(network), starts, ends, week_slots, np.ascontiguousarray(depart), to_all)
+    )
 
 
 def _metric(network: Network, profile: Profile, usual: Usual) -> Metric:
@@ -122,7 +133,7 @@ def _landmarks(network: Network, costs: Costs) -> Floats:
 
     def costs_from(graph: Graph, link: int, share: float) -> Floats:
         start = places_at(np.array([link]), share).places
-        search(graph, costs, table, work, start, start[:0], NOON, 0, 0.0)
+        search(graph, costs, table, work, start, start[:0], NOON, 0, 0.0, True)
         return np.where(work.labels["search"] == work.stamps[0], work.labels["entered"], np.float32(FAR_S))
 
     nearest = costs_from(forward, int(usable.argmax()), 0)

@@ -88,25 +88,25 @@ def search(
     week_slot: int,
     minute: int,
     haste: float,
-) -> tuple[int, int]:
-    """The number of the best end or -1, and its parent. Below those of `starts` are the ones on the end's own link.
+    to_all: bool,
+) -> None:
+    """Label the links until the best of `ends` is sure, or all of them. With no `ends`, every link is labelled.
 
-    `landmarks` is [links, BOUNDS], and `haste` the factor on its bounds. With no `ends`, every link is labelled.
+    `landmarks` is [links, BOUNDS], and `haste` the factor on its bounds.
     """
     (offsets, targets, turns), (labels, keys, queued, stamps), turn_s = graph, work, costs.turn_s
     moment = stamps[1]
     stamps[0] += 1
-    stamp, size, best, found, before = stamps[0], 0, FAR_S, -1, 0
+    stamp, size, best, unsettled = stamps[0], 0, FAR_S, 0
     goal = np.full(BOUNDS, FAR_S if len(ends) else -FAR_S, np.float32)
     for number, end in enumerate(ends):
         label = labels[end.link]
-        label.search, label.entered, label.settled, label.target = stamp, FAR_S, False, number
-        goal = np.minimum(goal, landmarks[end.link])
-        for first, start in enumerate(starts):
-            if start.link == end.link and start.share <= end.share:
-                cost = start.cost + end.cost + (end.share - start.share) * cost_of(costs, end.link, week_slot, minute)
-                if cost < best:
-                    best, found, before = cost, number, -1 - first - len(starts)
+        unsettled += label.search != stamp
+        label.search, label.entered, label.settled, label.target = stamp, FAR_S, False, 0 if to_all else number
+        for column in range(BOUNDS):
+            goal[column] = min(goal[column], landmarks[end.link, column])
+    if not to_all:
+        best = _best_end(costs, labels, starts, ends, week_slot, minute)[0]
 
     waiting = len(starts)
     while waiting or (size and keys[0] < best):
@@ -123,12 +123,13 @@ def search(
             label.settled = True
             if label.moment != moment:
                 label.moment, label.cost = moment, cost_of(costs, link, week_slot, minute)
-            whole = label.cost
-            left = label.entered + whole
+            left = label.entered + label.cost
             if label.target >= 0:
-                cost = label.entered + ends[label.target].share * whole + ends[label.target].cost
-                if cost < best:
-                    best, found, before = cost, label.target, label.parent
+                unsettled -= 1
+                if not to_all:
+                    best = min(best, label.entered + ends[label.target].share * label.cost + ends[label.target].cost)
+                elif not unsettled:
+                    return
         for move in range(np.uint64(offsets[link]), np.uint64(offsets[link + 1])):
             if turns[move] == BANNED:
                 continue
@@ -142,7 +143,24 @@ def search(
             for column in range(BOUNDS):
                 bound = max(bound, goal[column] - landmarks[target, column])
             size = _push(keys, queued, size, np.float32(entered + haste * bound), target)
-    return found, before
+
+
+@vectorised
+def _best_end(
+    costs: Costs, labels: Array, starts: Array, ends: Array, week_slot: int, minute: int
+) -> tuple[float, int, int]:
+    """Its cost, its number or -1, and its parent. Below those of `starts` are the ones on the end's own link."""
+    best, found, before = FAR_S, -1, 0
+    for number, end in enumerate(ends):
+        label = labels[end.link]
+        if label.settled and label.entered + end.share * label.cost + end.cost < best:
+            best, found, before = label.entered + end.share * label.cost + end.cost, number, label.parent
+        for first, start in enumerate(starts):
+            if start.link == end.link and start.share <= end.share:
+                cost = start.cost + end.cost + (end.share - start.share) * cost_of(costs, end.link, week_slot, minute)
+                if cost < best:
+                    best, found, before = cost, number, -1 - first - len(starts)
+    return best, found, before
 
 
 @vectorised
@@ -156,20 +174,25 @@ def find_ways(
     ends: Places,
     week_slots: Ints,
     depart: Floats,
+    to_all: bool,
 ) -> tuple[Ints, Ints, Floats]:
     """The parts of `Ways`."""
-    links, offsets = np.empty(128 * len(depart), np.int32), np.zeros(len(depart) + 1, np.int64)
-    ends_m, minute, week_slot = np.zeros((len(depart), 2), np.float32), -1, -1
-    for route, slot in enumerate(week_slots):
-        began = int(depart[route] / SLOT_S) * SLOT_MIN  # so that the routes of a slot share their links' costs
-        if (began, slot) != (minute, week_slot):
+    fan = len(ends.offsets) - 1 if to_all else 1
+    links, offsets = np.empty(128 * fan * len(depart), np.int32), np.zeros(fan * len(depart) + 1, np.int64)
+    ends_m, minute, week_slot = np.zeros((fan * len(depart), 2), np.float32), -1, -1
+    for route in range(len(ends_m)):
+        origin, destination = divmod(route, fan) if to_all else (route, route)
+        slot, began = week_slots[origin], int(depart[origin] / SLOT_S) * SLOT_MIN
+        if (began, slot) != (minute, week_slot):  # the routes of a slot share their links' costs
             minute, week_slot, work.stamps[1] = began, slot, work.stamps[1] + 1
-        first = starts.places[starts.offsets[route] : starts.offsets[route + 1]]
-        last = ends.places[ends.offsets[route] : ends.offsets[route + 1]]
-        offsets[route + 1] = offsets[route]
-        if not len(first) or not len(last):
+        first = starts.places[starts.offsets[origin] : starts.offsets[origin + 1]]
+        last = ends.places[ends.offsets[destination] : ends.offsets[destination + 1]]
+        wanted, offsets[route + 1] = ends.places if to_all else last, offsets[route]
+        if not len(first) or not len(wanted):
             continue
-        found, parent = search(graph, costs, landmarks, work, first, last, slot, minute, haste[slot])
+        if route % fan == 0:
+            search(graph, costs, landmarks, work, first, wanted, slot, minute, haste[slot], to_all)
+        _, found, parent = _best_end(costs, work.labels, first, last, slot, minute)
         if found < 0:
             continue
         way = [last[found].link]

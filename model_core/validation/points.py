@@ -42,6 +42,14 @@ def on_map(network: Network, lon_lat: Floats) -> Flags:
     return np.diff(snap(network, lon_lat).offsets) > 0
 
 
+def faults_of(network: Network, lon_lat: Floats) -> dict[int, str]:
+    """Why each point that is not on the map is not."""
+    rows = np.flatnonzero(~on_map(network, lon_lat))
+    swapped = on_map(network, lon_lat[rows, ::-1]).tolist()
+    reasons = (OFF_THE_MAP, SWAPPED) if network.drawn else (NO_GEOMETRY,)
+    return {row: reasons[each] for row, each in zip(rows.tolist(), swapped, strict=True)}
+
+
 def _check_point(checks: Checks, end: str) -> Floats:
     lon_lat = np.column_stack([checks.number(f"{end}_lon"), checks.number(f"{end}_lat")])
     listed = Checks(checks.raw)

@@ -336,9 +336,7 @@ class Engine:
         live, findings = self._timeline.live, Findings.of(self._traffic, end)
         trips, examples = self._hour.close(transaction, end, findings)
         if len(examples) and not findings.level:
-            answered = ~np.isnan(examples["eta_s"].to_numpy())
-            scored = (examples[name].to_numpy()[answered] for name in ("question", "duration_s", "p10_s", "p90_s"))
-            self._timeline.serve(transaction, end, live.release, live.calibration.after(*scored))
+            self._timeline.calibrate(transaction, end, examples)
 
         counts, self._counted = self.stats.counts - self._counted, self.stats.counts.copy()
         for kind, message in chain(

@@ -13,7 +13,7 @@ from dseta.model_core.arrays.bundle import unpack
 from dseta.model_core.errors import InputError
 from dseta.model_core.events.calendar import DAY_S, Calendar
 from dseta.model_core.events.messages import Stage, Verdict
-from dseta.model_core.events.records import Question
+from dseta.model_core.events.records import Question, label_keys
 from dseta.model_core.releases.release import UNTRAINED, Release
 from dseta.model_core.roads.network import Network
 from dseta.model_core.routing.observation import spans, within_hindsight
@@ -56,7 +56,7 @@ class Timeline:
         periods = [*(period for period in self._periods if period.start < start), Period(start, release, calibration)]
         oldest = max(sum(period.start <= start - HINDSIGHT_S for period in periods) - 1, 0)
         self._periods = periods[oldest:]
-        stored = [(period.start, period.release.version, period.calibration.factors) for period in self._periods]
+        stored = [(period.start, period.release.version, period.calibration.stored) for period in self._periods]
         transaction.put(self._store.state, "timeline", stored)
 
     def adopt(
@@ -120,6 +120,13 @@ class Timeline:
                 answers[rows] = period.calibration.seconds(output, asked.routes.question)
         answers[~within_hindsight(depart, examples["time"].to_numpy())] = np.nan
         return examples.hstack(list(map(pl.Series, SCORES, answers.T, strict=True)))
+
+    def calibrate(self, transaction: Transaction, end: int, examples: pl.DataFrame) -> None:
+        """On the scored examples of the hour that ends."""
+        if len(scored := examples.filter(pl.col("eta_s").is_not_nan())):
+            drivers, answers = label_keys("driver_id", scored["driver_id"]), scored.select(SCORES).to_numpy()
+            given = scored["question"].to_numpy(), drivers, scored["duration_s"].to_numpy(), answers
+            self.serve(transaction, end, self.live.release, self.live.calibration.after(*given))
 
     def with_answers(self, trips: pl.DataFrame, scored: pl.DataFrame) -> pl.DataFrame:
         """The trips, and as `answer` what they were just scored with."""

@@ -12,11 +12,12 @@ def test_each_tail_settles_at_a_tenth_whatever_the_model_thinks(trips_an_hour):
     def hour(trips):
         question = np.full(trips, Question.POINTS, np.int8)
         answers = calibration.seconds(np.tile(np.log([np.exp(6), 0.5, 0.1]), (trips, 1)), question)
-        return question, np.exp(random.normal(6, 0.2, trips)), answers[:, 1], answers[:, 2]
+        return question, np.zeros(trips, int), np.exp(random.normal(6, 0.2, trips)), answers
 
     for _ in range(max(6000 // trips_an_hour, 30)):
         calibration = calibration.after(*hour(trips_an_hour))
-    _, actual, p10, p90 = hour(50_000)
+    *_, actual, answers = hour(50_000)
+    _, p10, p90 = answers.T
     assert [(actual < p10).mean(), (actual > p90).mean()] == pytest.approx([0.1, 0.1], abs=0.02)
     assert calibration.factors[:2] == calibration.factors[4:] == (1, 1)  # those of the other questions
 

@@ -1,0 +1,157 @@
+"""The legs of journeys: each leaves when the one before it has ended, and the first may be under way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Self
+
+import numpy as np
+
+from dseta.model_core.arrays import Floats, Ints, offsets_of
+from dseta.model_core.errors import QueryError
+from dseta.model_core.events.records import Question, Routes, Ways
+from dseta.model_core.journeys import along
+from dseta.model_core.journeys.time_left import rerouted, share_done, time_left
+from dseta.model_core.releases.snapshot import Snapshot
+from dseta.model_core.roads.route_shape import Measure, shape_of
+from dseta.model_core.routing.holes import bridged
+from dseta.model_core.routing.questions import between_points, has_links
+from dseta.model_core.traffic.inputs import link_time_sum
+from dseta.model_core.validation.journeys import Journey
+from dseta.model_core.validation.points import faults_of
+
+Leg = IntEnum("Leg", "ETA_S P10_S P90_S DISTANCE_M MATCHED_SHARE USUAL_S MODEL_S", start=0)  # the columns of a timing
+NOT_ON_ROUTE = f"lies over {along.ON_ROUTE_M:g} m from the rest of the route"
+
+
+@dataclass(frozen=True)
+class Legs:
+    snapshot: Snapshot
+    journeys: Sequence[Journey]
+    routes: Routes  # those of journey `i` are `offsets[i]:offsets[i + 1]`
+    offsets: Ints
+    dwell_s: Floats  # after each
+    matched: Floats  # the share of each journey's route that was given, where that has been cut into legs
+    errors: dict[int, QueryError]  # by journey
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, routes: Routes, journeys: Sequence[Journey]) -> Self:
+        offsets = offsets_of(np.array([1 + len(journey.stops or ()) for journey in journeys]))
+        legs = routes.take(np.arange(len(routes)).repeat(np.diff(offsets)))
+        dwell_s, matched, errors = np.zeros(len(legs)), np.ones(len(routes)), _point_errors(snapshot, journeys)
+        cut = []
+        for row, journey in enumerate(journeys):
+            if not journey.stops or row in errors:
+                continue
+            first, last, at = offsets[row], offsets[row + 1] - 1, np.array([stop.at for stop in journey.stops])
+            dwell_s[first:last] = [stop.dwell_s or 0 for stop in journey.stops]
+            if legs.points is not None and routes.question[row] == Question.POINTS:
+                legs.points[first:last, 2:4] = legs.points[first + 1 : last + 1, :2] = at
+                legs.points[first + 1 : last + 1, 4] = np.nan
+                continue
+            route, matched[row : row + 1] = _whole(snapshot, routes[row : row + 1])
+            try:
+                cut.append(
+                    (np.arange(first, last + 1), along.pieces(snapshot.network, route, _marks_m(snapshot, route, at)))
+                )
+            except QueryError as error:
+                errors[row] = error
+        if cut:
+            rows, ways = zip(*cut, strict=True)
+            legs = legs.with_ways(np.concatenate(rows), Ways.joined(ways))
+        return cls(snapshot, journeys, legs, offsets, dwell_s, matched, errors)
+
+    def timed(self, rows: Ints, depart: Floats) -> tuple[Floats, dict[int, Ints], Floats]:
+        """For these journeys: [all legs, Leg], NaN where there is no way; the links of those to explain; the arrivals."""
+        timings, links, clock = np.full((len(self.routes), len(Leg)), np.nan), {}, depart.astype(float)
+        counts = np.diff(self.offsets)[rows]
+        for number in range(counts.max(initial=0)):
+            if not len(going := np.flatnonzero((number < counts) & ~np.isnan(clock))):
+                break
+            at, journeys = self.offsets[rows[going]] + number, [self.journeys[row] for row in rows[going]]
+            routes = replace(self.routes.take(at), depart=clock[going])
+            timings[at], routes = _timed(self.snapshot, routes, journeys, first=number == 0)
+            for row, journey in enumerate(journeys):
+                if journey.explain:
+                    links[at[row]] = routes.links[routes.offsets[row] : routes.offsets[row + 1]]
+            clock[going] += timings[at, Leg.ETA_S] + self.dwell_s[at]
+        return timings, links, clock
+
+
+def _point_errors(snapshot: Snapshot, journeys: Sequence[Journey]) -> dict[int, QueryError]:
+    named = [(row, "position", journey.position) for row, journey in enumerate(journeys) if journey.position]
+    for row, journey in enumerate(journeys):
+        named += [(row, f"stops[{number}].at", stop.at) for number, stop in enumerate(journey.stops or ())]
+    faults = faults_of(snapshot.network, np.array([point for *_, point in named])) if named else {}
+    return {named[at][0]: QueryError(named[at][1], reason) for at, reason in reversed(faults.items())}
+
+
+def _marks_m(snapshot: Snapshot, route: Routes, stops: Floats) -> Floats:
+    marks_m, heading, earliest = [np.zeros(1)], np.full(1, np.nan), np.zeros(1)
+    for number, stop in enumerate(stops):
+        marks_m.append(along.locate(snapshot.network, route, stop[None], heading, marks_m[-1], earliest))
+        if np.isnan(marks_m[-1]):
+            raise QueryError(f"stops[{number}].at", NOT_ON_ROUTE)
+    return np.concatenate(marks_m[1:])
+
+
+def _whole(snapshot: Snapshot, routes: Routes) -> tuple[Routes, Floats]:
+    """The routes without holes, and the share of each that was given."""
+    if not (shape := shape_of(routes, snapshot.network)).measures[:, Measure.GAPS].any():
+        return routes, np.ones(len(routes))
+    routes, given_m = bridged(snapshot.traffic, snapshot.release.profiles.driven, routes, shape)
+    return routes, np.minimum(
+        (given_m + 1e-6) / (shape_of(routes, snapshot.network).measures[:, Measure.LENGTH_M] + 1e-6), 1
+    )
+
+
+def _timed(snapshot: Snapshot, given: Routes, journeys: Sequence[Journey], first: bool) -> tuple[Floats, Routes]:
+    """One leg of each journey, and the route that was timed."""
+    blank = np.nan, np.nan
+    position = np.array([(first and journey.position) or blank for journey in journeys], float)
+    done_m, elapsed_s = np.array([(j.progress_m, j.elapsed_s) if first else blank for j in journeys], float).T
+    placed, heading = ~np.isnan(position[:, 0]), np.array([journey.heading for journey in journeys], float)
+    started = np.array([first and journey.started for journey in journeys])
+
+    routes, timings = _found(snapshot, given)
+    if len(rows := np.flatnonzero(placed & has_links(routes) & ~started)):
+        expected = np.nan_to_num(elapsed_s[rows] / timings[rows, Leg.ETA_S]).clip(max=1)
+        done_m[rows] = along.locate(
+            snapshot.network, routes.take(rows), position[rows], heading[rows], np.zeros(len(rows)), expected
+        )
+    done_m[started] = 0
+    if len(off := np.flatnonzero(placed & np.isnan(done_m))):
+        anew, timings[off] = _found(snapshot, rerouted(snapshot, given.take(off), position[off], heading[off]))
+        routes, done_m[off], elapsed_s[off] = routes.with_ways(off, anew.ways()), 0, np.nan
+        routes.question[off], started[off] = anew.question, True
+
+    explain = np.array([bool(journey.explain) for journey in journeys])
+    for driven in (False, True):
+        alike = has_links(routes) & ((routes.question == Question.DRIVEN) == driven)
+        if len(rows := np.flatnonzero(alike & explain)):
+            timings[rows, Leg.USUAL_S :] = _parts_s(snapshot, routes.take(rows))
+        if len(rows := np.flatnonzero(alike & ~np.isnan(done_m))):
+            done = share_done(snapshot, routes.take(rows), done_m[rows], started[rows])
+            timings[rows, : Leg.DISTANCE_M] = time_left(timings[rows, : Leg.DISTANCE_M], done, elapsed_s[rows])
+            timings[rows, Leg.DISTANCE_M] = np.maximum(timings[rows, Leg.DISTANCE_M] - done_m[rows], 0)
+            timings[rows, Leg.USUAL_S :] *= 1 - done[:, None]
+    return timings, routes
+
+
+def _found(snapshot: Snapshot, routes: Routes) -> tuple[Routes, Floats]:
+    """With a way between each two points and across each hole, and timed from the start."""
+    timings = np.zeros((len(routes), len(Leg)))
+    if routes.points is not None:
+        routes = replace(between_points(routes, snapshot.traffic, snapshot.release.profiles.driven), points=None)
+    whole, matched = _whole(snapshot, routes.take(rows := np.flatnonzero(has_links(routes))))
+    routes = routes.with_ways(rows, whole.ways())
+    timings[:, : Leg.USUAL_S] = snapshot.predict(routes)
+    timings[rows, Leg.MATCHED_SHARE] = matched
+    return routes, timings
+
+
+def _parts_s(snapshot: Snapshot, routes: Routes) -> Floats:
+    """[routes, 2]: the weekly profile's time, and what the model adds to it before any live traffic."""
+    usual = snapshot.inputs(routes).without_live(np.ones(len(routes), bool))
+    usual_s = link_time_sum(snapshot.network, usual, shape_of(routes, snapshot.network).share)
+    return np.column_stack([usual_s, snapshot.answer(usual)[:, 0] - usual_s])

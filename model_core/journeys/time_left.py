@@ -1,0 +1,67 @@
+"""A trip under way. Its time left is a share of the whole route's ETA, so it can only fall along the route."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dseta.model_core.arrays import Floats
+from dseta.model_core.events.records import Question, Routes
+from dseta.model_core.matching.snapping import point_of
+from dseta.model_core.releases.snapshot import Snapshot
+from dseta.model_core.roads.route_shape import shape_of
+from dseta.model_core.routing.questions import ends_of
+from dseta.model_core.traffic.inputs import Route, link_seconds
+
+END_M = 100.0  # over which a vehicle pulls out, and comes to a stop
+SHARED = 0.3  # the part of a trip's variance that is its pace throughout, and not its luck on the way
+FURTHEST_PACE = 1.0  # as a logarithm; a longer delay was a stop, and says little of the rest
+WIDEST = 2.0  # of a half interval, as a logarithm
+
+
+def rerouted(snapshot: Snapshot, routes: Routes, position: Floats, heading: Floats) -> Routes:
+    """From each position to where its route ends."""
+    ends = point_of(snapshot.network, ends_of(routes, snapshot.network)[1])
+    if routes.points is not None:
+        ends = np.where(np.isnan(routes.points[:, 2:4]), ends, routes.points[:, 2:4])
+    points, question = np.column_stack([position, ends, heading]), np.full(len(routes), Question.POINTS, np.int8)
+    return replace(
+        routes, links=routes.links[:0], offsets=np.zeros_like(routes.offsets), question=question, points=points
+    )
+
+
+def share_done(snapshot: Snapshot, routes: Routes, done_m: Floats, started: Floats) -> Floats:
+    """Of each route's link-time sum. Where `started`, the vehicle is moving already at the route's start."""
+    network, inputs, first = snapshot.network, snapshot.inputs(routes), routes.offsets[:-1]
+    share, counts = shape_of(routes, network).share.astype(float), np.diff(routes.offsets)
+    metres, seconds = (
+        share * network.length_m[routes.links],
+        share * link_seconds(network, routes.links, inputs.of_links),
+    )
+    length_m, before_m = np.add.reduceat(metres, first), metres.cumsum() - metres
+    before_m -= before_m[first].repeat(counts)
+    passed = np.clip((done_m.repeat(counts) - before_m) / (metres + 1e-9), 0, 1)
+
+    ends_s = snapshot.release.estimator(Question.DRIVEN in routes.question[:1]).profile.ends_s
+    start_s, end_s = (
+        np.maximum(ends_s[routes.links[routes.offsets[1:] - 1 if side else first], side], 0) for side in (0, 1)
+    )
+    moving_s = np.add.reduceat(seconds, first) + 1e-9
+    turning_s = np.maximum(inputs.of_routes[:, Route.OVERHEAD_S] - start_s - end_s, 0)
+    end_m = np.minimum(END_M, length_m) + 1e-9
+    done_s = np.add.reduceat(passed * seconds, first) * (1 + turning_s / moving_s)
+    done_s += start_s * np.maximum(np.minimum(done_m / end_m, 1), started)
+    done_s += end_s * np.clip(1 - (length_m - done_m) / end_m, 0, 1)
+    return np.where(done_m >= length_m - 0.1, 1, np.minimum(done_s / (start_s + moving_s + turning_s + end_s), 1))
+
+
+def time_left(whole: Floats, done: Floats, elapsed_s: Floats) -> Floats:
+    """From the eta, p10 and p90 of whole routes, those of the rest. `elapsed_s` may be NaN.
+
+    A stretch's error is the trip's pace and its own luck, which evens out over a longer one.
+    """
+    eta_s, rest = whole[:, 0], 1 - done
+    trust = np.where(np.isnan(elapsed_s), 0, SHARED * done / (SHARED * done + 1 - SHARED))
+    pace = np.log((np.nan_to_num(elapsed_s) + 1e-9) / (eta_s * done + 1e-9)).clip(-FURTHEST_PACE, FURTHEST_PACE)
+    scale = np.sqrt(SHARED * (1 - trust) + (1 - SHARED) / np.maximum(rest, 1e-9))
+    widths = np.clip(np.log(whole / whole[:, :1]) * scale[:, None], -WIDEST, WIDEST)
+    return np.asarray((eta_s * rest * np.exp(trust * pace))[:, None] * np.exp(widths))
