@@ -43,7 +43,7 @@ class Refusal(TypedDict):
 
 
 class Matrix(TypedDict):
-    """A row for each origin. A cell is null where there is no way, and `errors` names the points that are off the map."""
+    """A row for each origin. A cell is null where there is no way; `errors` names the points off the map."""
 
     eta_s: list[list[float | None]]
     p10_s: list[list[float | None]]

@@ -14,6 +14,7 @@ from rich.progress import Progress
 
 from dseta.evaluation.ablation import Ablation
 from dseta.evaluation.departures import Departures, link_sums
+from dseta.evaluation.under_way import UnderWay
 from dseta.model_core.errors import InputError
 from dseta.model_core.events.calendar import HOUR_S, Calendar
 from dseta.model_core.events.messages import Alert, Verdict
@@ -80,6 +81,7 @@ def backtest(
                 f"no valid {kind} departs from {test_from} on; {len(events.rejects)} records were rejected"
             )
         departures = Departures(tested, settings.ask, engine.network)
+        under_way = UnderWay(tested, settings.ask, engine.network)
         engine.feed(events)
 
         for _ in progress.track([start], description="Learning from the history"):
@@ -92,7 +94,9 @@ def backtest(
             engine.run_until(hour - HOUR_S)
             served = engine.snapshot()  # only traffic changes within an hour, and that is read as of each departure
             engine.run_until(hour)
-            departures.answer(replace(served, traffic=engine.snapshot().traffic), leaving)
+            served = replace(served, traffic=engine.snapshot().traffic)
+            departures.answer(served, leaving)
+            under_way.answer(served, hour)
         engine.run_until(
             math.ceil(max(frame["time"][-1] for frame in (events.trips, events.readings) if len(frame)) / SLOT_S)
             * SLOT_S
@@ -115,6 +119,8 @@ def backtest(
             last_rest_day=calendar.last_rest_day,
             ablations=ablation.variants() if ablation else {},
             failure_sweep=ablation.failure_sweep() if ablation else {},
+            quantiles=departures.quantiles(),
+            time_left=under_way.answers(trips),
             verdicts=[message for message in messages if isinstance(message, Verdict)],
             alerts=[message for message in messages if isinstance(message, Alert)],
             rejected=len(events.rejects),

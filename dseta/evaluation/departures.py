@@ -17,6 +17,8 @@ from dseta.model_core.routing.questions import Logged, routes_for, with_routes
 from dseta.model_core.settings import Ask
 from dseta.model_core.traffic.inputs import Inputs, Link, link_time_sum
 
+QUANTILES = np.array([0.5, 0.9, 0.95])  # that are scored
+
 
 class Departures:
     """Inputs do not depend on the model, so any other model can be asked the same questions afterwards."""
@@ -26,7 +28,7 @@ class Departures:
         self._tested, self._logged = tested, Logged.of(tested, network)
         self._questions, self._left = self._logged.asked(ask), 0
         self._rows, self._inputs, self._answers = list[Ints](), list[Inputs](), list[Floats]()
-        self._versions: list[str] = []
+        self._versions, self._quantiles = list[str](), list[Floats]()
         self._unblinded: dict[int, Inputs] = {}  # by position: a shock must not cost the peers their live speeds
 
     def answer(self, snapshot: Snapshot, count: int) -> None:
@@ -42,6 +44,9 @@ class Departures:
                     routes
                 )
             self._answers.append(snapshot.answer(self._inputs[-1]))
+            self._quantiles.append(
+                snapshot.calibration.distribution.quantiles(self._answers[-1], routes.question, QUANTILES)
+            )
             self._versions += [snapshot.version] * len(found)
 
     @cached_property
@@ -67,6 +72,9 @@ class Departures:
             model_version=pl.Series(self._versions),
             **sums,
         )
+
+    def quantiles(self) -> dict[float, Floats]:
+        return dict(zip(QUANTILES.tolist(), np.concatenate(self._quantiles).T, strict=True))
 
     def eta_s(self, model: Model, calendar: Calendar, start: float = -np.inf, stop: float = np.inf) -> Floats:
         """What `model` would have said to those that left from `start` until `stop`."""

@@ -32,6 +32,9 @@ class Result:
     last_rest_day: int = SUNDAY
     ablations: dict[str, Floats] = field(default_factory=dict)  # by the variant's name, in the order to show them
     failure_sweep: dict[float, Floats] = field(default_factory=dict)  # by the share of hourly updates that fail
+    quantiles: dict[float, Floats] = field(default_factory=dict)  # by level
+    # A row for a trip and a `share` of its way: `left_s`, the answer, and the simpler `scaled_s` and `new_trip_s`.
+    time_left: pl.DataFrame = field(default_factory=pl.DataFrame)
     verdicts: list[Verdict] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
     rejected: int = 0  # records

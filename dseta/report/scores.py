@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from dseta.model_core.accuracy import metrics
 from dseta.model_core.arrays import Flags, Floats
@@ -55,6 +56,10 @@ def measure(result: Result) -> Metrics:
             group: {name: answers.score(rows, result.comparisons) for name, rows in slices.items()}
             for group, slices in _slices(result).items()
         },
+        "within_quantile_pct": {
+            f"{level:g}": 100 * float((answers.actual <= seconds).mean()) for level, seconds in result.quantiles.items()
+        },
+        "time_left": _time_left(result.time_left) if len(result.time_left) else {},
         "ablations": {name: answers.compare(everything, eta) for name, eta in result.ablations.items()},
         "failure_sweep": {
             f"{share:g}": answers.compare(everything, eta) for share, eta in sorted(result.failure_sweep.items())
@@ -68,6 +73,24 @@ def measure(result: Result) -> Metrics:
         },
         "verdicts": [asdict(verdict) | {"time": local(verdict.time)} for verdict in result.verdicts],
         "alerts": [asdict(alert) | {"time": local(alert.time)} for alert in result.alerts],
+    }
+
+
+def _time_left(answers: pl.DataFrame) -> Metrics:
+    def scores(part: pl.DataFrame) -> Metrics:
+        actual, eta, p10, p90, scaled, new_trip = (
+            part["left_s", "eta_s", "p10_s", "p90_s", "scaled_s", "new_trip_s"].to_numpy().T
+        )
+        return {
+            "trips": len(part),
+            "mae_s": metrics.mae_s(actual, eta),
+            "coverage_pct": metrics.coverage_pct(actual, p10, p90),
+            "scaled_mae_s": metrics.mae_s(actual, scaled),
+            "new_trip_mae_s": metrics.mae_s(actual, new_trip),
+        }
+
+    return {
+        f"{share:g}": scores(part) for (share,), part in sorted(answers.partition_by("share", as_dict=True).items())
     }
 
 

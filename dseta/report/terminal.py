@@ -26,6 +26,8 @@ def print_summary(metrics: Metrics) -> None:
     sweep = {f"{float(share):.0%} of updates fail": other for share, other in metrics["failure_sweep"].items()}
     if variants := metrics["ablations"] | sweep:
         console.print(_table("Full scheme", overall, variants))
+    if halfway := metrics["time_left"].get("0.5"):
+        console.print(f"Halfway, the time left has an MAE of {figure(halfway, 'mae_s')}.")
     updates = metrics["updates"]
     console.print(
         f"p10 to p90 holds {figure(overall, 'coverage_pct')} of trips. {scored_on(metrics)}\n"

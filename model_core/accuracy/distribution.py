@@ -43,14 +43,18 @@ class Distribution:
             (np.clip(self._table, *_BOUNDS) == np.sort(self._table)).all()
         )
 
-    def quantiles(self, legs: Floats, question: int, levels: Floats) -> Floats:
-        """[legs, levels]: of the time that the legs up to each take together."""
-        found = _seconds(legs[:1], np.interp(ndtri(levels), _NORMAL, self._table[question]))
+    def quantiles(self, answers: Floats, question: Ints, levels: Floats) -> Floats:
+        """[answers, levels]"""
+        return _seconds(answers, np.array([np.interp(ndtri(levels), _NORMAL, each) for each in self._table])[question])
+
+    def of_sums(self, legs: Floats, question: Ints, levels: Floats) -> Floats:
+        """[legs, levels]: quantiles of the time that the legs up to each take together."""
+        found = self.quantiles(legs[:1], question[:1], levels)
         if len(legs) == 1:
             return found
         shared = self.correlation + FORECAST_CORRELATION
         draws = shared**0.5 * _DRAWS[0] + (1 - shared) ** 0.5 * _DRAWS[1 : len(legs) + 1]
-        totals = np.sort(_seconds(legs, np.interp(draws, _NORMAL, self._table[question])).cumsum(axis=0)[1:])
+        totals = np.sort(_seconds(legs, np.interp(draws, _NORMAL, self._table[question[0]])).cumsum(axis=0)[1:])
         later = (np.interp(levels * SAMPLES - 0.5, np.arange(SAMPLES), total) for total in totals)
         return np.maximum.accumulate(np.vstack([found, *later]))
 

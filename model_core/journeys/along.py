@@ -1,6 +1,7 @@
 """Distances along routes, counted from where each starts."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def pieces(network: Network, route: Routes, marks_m: Floats) -> Ways:
     marks_m = np.concatenate([[0], marks_m, ends_m[-1:]])
     at = np.searchsorted(ends_m, marks_m).clip(max=len(metres) - 1)
     into_m = np.maximum(marks_m - (ends_m - metres)[at], 0) + skipped_m * (at == 0)
-    links = [route.links[first : last + 1] for first, last in zip(at[:-1], at[1:], strict=True)]
+    links = [route.links[first : last + 1] for first, last in pairwise(at)]
     offsets = np.cumsum([0, *map(len, links)])
     return Ways(np.concatenate(links), offsets, np.column_stack([into_m[:-1], into_m[1:]]))
 

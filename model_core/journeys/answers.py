@@ -32,7 +32,7 @@ def answer_journeys(
 
 
 def departures(arrivals: Callable[[Ints, Floats], Floats], arrive_by: Floats) -> Floats:
-    """The whole seconds at which to leave. An ETA moves in steps, so where no time is exact, bisection finds the step."""
+    """The whole seconds at which to leave. An ETA moves in steps; where no time is exact, bisection finds the step."""
     depart, rows = np.floor(arrive_by), np.arange(len(arrive_by))
     best, least_s = depart.copy(), np.full(len(rows), np.inf)
     early, late = np.full(len(rows), -np.inf), depart + 1
@@ -65,7 +65,7 @@ def _answer(
     times = own[:, : Leg.DISTANCE_M]
     if journey.stops or journey.quantiles:
         levels = np.array([TAIL, 1 - TAIL, *(journey.quantiles or ())])
-        spread = snapshot.calibration.distribution.quantiles(times, legs.routes.question[first], levels)
+        spread = snapshot.calibration.distribution.of_sums(times, legs.routes.question[first:stop], levels)
         times = np.column_stack([times[:, 0].cumsum(), spread]) + (dwell_s.cumsum() - dwell_s)[:, None]
     asked = journey.quantiles is not None
     *stops, answer = (

@@ -62,7 +62,7 @@ class Legs:
         return cls(snapshot, journeys, legs, offsets, dwell_s, matched, errors)
 
     def timed(self, rows: Ints, depart: Floats) -> tuple[Floats, dict[int, Ints], Floats]:
-        """For these journeys: [all legs, Leg], NaN where there is no way; the links of those to explain; the arrivals."""
+        """[all legs, Leg], NaN but for these journeys' ways; the links of legs to explain; and the arrivals."""
         timings, links, clock = np.full((len(self.routes), len(Leg)), np.nan), {}, depart.astype(float)
         counts = np.diff(self.offsets)[rows]
         for number in range(counts.max(initial=0)):

@@ -14,7 +14,7 @@ CELLS_AT_ONCE = 10_000  # which bounds the memory that their routes take
 
 
 def matrix(snapshot: Snapshot, query: Routes, origins: Floats, destinations: Floats) -> Floats:
-    """[origins, destinations, ANSWERS], NaN where there is no way. `query` is one route, for its departure and context."""
+    """[origins, destinations, ANSWERS], NaN where there is no way. `query` gives the departure and the context."""
     network, ends, parts = snapshot.network, snap(snapshot.network, destinations), []
     for some in np.array_split(origins, min(len(origins), len(origins) * len(destinations) // CELLS_AT_ONCE + 1)):
         depart = query.depart.repeat(len(some))

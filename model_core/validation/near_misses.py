@@ -21,9 +21,9 @@ LIKENESS, LONGEST = 0.83, 40
 
 def refuse_near_misses(query: Mapping[Any, Any], fields: frozenset[str], harmless: frozenset[str]) -> None:
     for key in query.keys() - fields - harmless:
-        if isinstance(key, str) and len(key) <= LONGEST and query[key] is not None and (field := meant(key, fields)):
-            if all(query.get(name) is None for name in ALTERNATIVES.get(field, [field])):
-                raise QueryError(key, f"is not a field; did you mean {field}?")
+        field = meant(key, fields) if isinstance(key, str) and len(key) <= LONGEST and query[key] is not None else None
+        if field and all(query.get(name) is None for name in ALTERNATIVES.get(field, [field])):
+            raise QueryError(key, f"is not a field; did you mean {field}?")
 
 
 @lru_cache(maxsize=4096)

@@ -2,13 +2,15 @@ import asyncio
 import json
 import math
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import shapely
 from prometheus_client import CollectorRegistry
 
 from dseta.model_core.events.fields import ENDS, POINTS, ROUTE_FORMS
-from dseta.serving.api import MAX_BATCH, MAX_QUERY_BYTES, eta_handlers
+from dseta.serving.api import MAX_BATCH, MAX_QUERY_BYTES, SMALL_CELLS, eta_handlers
 from dseta.serving.http import App
 from dseta.serving.predictor import Predictor, Served
 from dseta.simulator.streets import CENTRE
@@ -165,3 +167,27 @@ def test_the_openapi_document_describes_the_server(run, port):
         if name in (*ENDS, *POINTS):
             rest = dict.fromkeys(ENDS, CENTRE)
         assert call(port, "/v1/eta", {**rest, name: beyond})[1]["error"]["field"] == name
+
+
+def test_a_large_matrix_holds_up_neither_a_query_nor_a_small_matrix(run, port, monkeypatch):
+    point, small = list(CENTRE), Served.matrix
+    began, done = threading.Event(), threading.Event()
+
+    def matrix(served, request):
+        if len(request["origins"]) > 1:
+            began.set()
+            done.wait(60)
+        return small(served, request)
+
+    monkeypatch.setattr(Served, "matrix", matrix)
+    request = {"origins": [point], "destinations": [[point[0] + 0.003, point[1]]], "depart": run.queries[0]["depart"]}
+    with ThreadPoolExecutor() as threads:
+        large = threads.submit(call, port, "/v1/matrix", request | {"origins": [point] * (SMALL_CELLS + 1)})
+        began.wait(60)
+        status, one = call(port, "/v1/matrix", request)
+        assert call(port, "/v1/eta", run.queries[0] | {"quantiles": [0.5]})[0] == status == 200
+        assert call(port, "/v1/matrix", request | {"origins": [point] * 501, "destinations": [point] * 500})[0] == 422
+        assert not large.done()
+        done.set()
+    assert large.result()[1]["eta_s"] == [pytest.approx(one["eta_s"][0], rel=1e-4)] * (SMALL_CELLS + 1)
+    assert [call(port, "/v1/matrix", body)[0] for body in (b"{", [], {"origins": [point]})] == [400, 422, 422]
