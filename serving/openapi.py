@@ -47,7 +47,7 @@ def openapi_document(max_batch: int, features: Features = (), event_paths: Mappi
         },
     }
     journey, sides = (schemas.pop(kind.__name__)["properties"] for kind in (Journey, Sides))
-    journey = {name: journey[name] for name in sorted(JOURNEY)} | {"arrive_by": TIME}
+    journey = {name: journey[name] for name in sorted(JOURNEY)} | {"arrive_by": {"anyOf": [TIME, {"type": "null"}]}}
     routed = routed_schema("A route, and what is known as it starts.", (*QUERY, *features))
     context = {name: schema for name, schema in routed["properties"].items() if name not in ROUTE_KEYS}
     routed["properties"] |= journey

@@ -96,8 +96,8 @@ class Snapshot:
 
     def inputs(self, routes: Routes) -> Inputs:
         """Here and in `answer`, the routes are all as driven, or none is."""
-        inputs = self.traffic.inputs(self._estimator(routes).profile, routes, shape := shape_of(routes, self.network))
-        effect = self.traffic.district_effect(routes, shape.share)
+        inputs = self.traffic.inputs(self._estimator(routes).profile, routes, shape_of(routes, self.network))
+        effect = self.traffic.district_effect(routes)
         return inputs if effect is None else inputs.shocked(effect)
 
     def answer(self, inputs: Inputs) -> Floats:
@@ -123,7 +123,7 @@ class Snapshot:
             output += inputs[:, SHOCK_INPUTS]
         else:
             output = model.answer(self.traffic.inputs(profile, routes, shape), self.traffic.calendar)
-        if (effect := self.traffic.district_effect(routes, shape.share)) is not None:
+        if (effect := self.traffic.district_effect(routes)) is not None:
             output += effect
         return _answers(self.calibration.seconds(output, routes.question), shape.measures, given_m)
 

@@ -7,14 +7,14 @@ import numpy as np
 import polars as pl
 
 from dseta.model_core.arrays import Flags, Floats, Ints
+from dseta.model_core.events.calendar import Calendar
 from dseta.model_core.events.records import Question, Routes, by_estimator, stacked
 from dseta.model_core.roads.route_shape import shape_of
 from dseta.model_core.routing.questions import examples_of
 from dseta.model_core.settings import Ask
-from dseta.model_core.traffic.inputs import Inputs, link_time_sum
+from dseta.model_core.traffic.inputs import SHOCK_INPUTS, Inputs, link_time_sum
 from dseta.model_core.traffic.live import HINDSIGHT_S, Entries, LiveTraffic
 from dseta.model_core.traffic.profile import Profile, Profiles
-from dseta.model_core.traffic.trust import UNIT_JUMP
 
 TRUSTED_PROFILE_TRIPS = 100  # speed limits alone can be too far out to judge a trip by
 Parts = list[tuple[Profile, pl.DataFrame]]
@@ -65,23 +65,21 @@ def observe(
     return Observed(traffic, {**entries, **votes, **slowdowns}, stacked(_with_inputs(traffic, *part) for part in parts))
 
 
-def observe_errors(observed: Observed, score: Callable[[pl.DataFrame], pl.DataFrame], since: float) -> Observed:
-    """With the examples scored, under the shocks of districts that their errors reveal."""
+def observe_errors(observed: Observed, outputs: Callable[[Inputs, Calendar], Floats], since: float) -> Observed:
+    """With the shocks of districts that the examples reveal, by how far they were from a model's `outputs`."""
     traffic, entries, examples = observed.traffic, dict(observed.entries), observed.examples
-    scored = score(examples)
-    sound = (pl.col("duration_s") / pl.col("eta_s")).log().abs() < UNIT_JUMP
-    if len(telling := _closest(scored).filter(sound).sort("time", "trip_id")):
-        routes = Routes.of(telling)
-        entries |= (added := traffic.district_entries(telling, routes, shape_of(routes, traffic.network).share))
-        traffic = traffic.extended(added, since - HINDSIGHT_S)
+    on_record = within_hindsight(examples["depart"].to_numpy(), examples["time"].to_numpy())
+    if len(telling := _closest(examples.filter(on_record)).sort("time", "trip_id")):
+        inputs = Inputs.of(telling)
+        added = traffic.district_entries(
+            telling, inputs.routes, outputs(inputs, traffic.calendar) - inputs.of_routes[:, SHOCK_INPUTS]
+        )
+        traffic, entries = traffic.extended(added, since - HINDSIGHT_S), {**entries, **added}
     if traffic.journals["regions"].size:
         inputs = Inputs.of(examples)
-        if (
-            effect := traffic.district_effect(inputs.routes, shape_of(inputs.routes, traffic.network).share)
-        ) is not None:
-            effect *= within_hindsight(inputs.routes.depart, examples["time"].to_numpy())[:, None]
-            scored = score(examples.with_columns(inputs.shocked(effect).columns())) if effect.any() else scored
-    return Observed(traffic, entries, scored)
+        if (effect := traffic.district_effect(inputs.routes)) is not None:
+            examples = examples.with_columns(inputs.shocked(effect * on_record[:, None]).columns())
+    return Observed(traffic, entries, examples)
 
 
 def _closest(examples: pl.DataFrame) -> pl.DataFrame:

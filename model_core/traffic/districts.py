@@ -14,6 +14,7 @@ from dseta.model_core.arrays.kernels import kernel
 from dseta.model_core.events.records import SLOT_S, Routes
 from dseta.model_core.roads.network import Network, per_network
 from dseta.model_core.roads.places import CELLS, cells, places
+from dseta.model_core.roads.route_shape import shape_of
 from dseta.model_core.traffic.journal import ENTRY, SLOT_MIN, Journal
 
 PATCHES = 4 * CELLS  # each is an area and a heading
@@ -51,17 +52,19 @@ def patches(network: Network) -> Ints:
     return 4 * places(network).area + places(network).heading
 
 
-def _free_s(network: Network, routes: Routes, share: Floats) -> Floats:
-    return np.asarray(share * network.length_m[routes.links] / network.free_speed_kmh[routes.links] + 1e-3)
+def _free_s(network: Network, routes: Routes) -> Floats:
+    return np.asarray(
+        shape_of(routes, network).share * network.length_m[routes.links] / network.free_speed_kmh[routes.links] + 1e-3
+    )
 
 
-def evidence_of(network: Network, routes: Routes, share: Floats, heads: Array) -> Array:
+def evidence_of(network: Network, routes: Routes, heads: Array) -> Array:
     """Journal entries: each trip's head, and then its share in each patch that it drove.
 
     A head has the driver as its key, the slot of the departure, the logarithm of the trip's time over its answer less
     any shock, and as its weight minus the standard deviation that the answer allowed. They come in order of `known`.
     """
-    seconds, trips = _free_s(network, routes, share), np.arange(len(routes))
+    seconds, trips = _free_s(network, routes), np.arange(len(routes))
     driven = csr_array((seconds, patches(network)[routes.links], routes.offsets.copy()), (len(routes), PATCHES))
     driven.sum_duplicates()
     owner = trips.repeat(np.diff(driven.indptr))
@@ -152,12 +155,12 @@ def link_factors(journal: Journal, network: Network, end: int) -> Floats:
     return np.asarray(factors / np.median(factors))
 
 
-def effect(shocks: Array, network: Network, routes: Routes, share: Floats) -> Floats:
+def effect(shocks: Array, network: Network, routes: Routes) -> Floats:
     """[routes, 3]: what to add to a model's outputs."""
     scans, starts = np.unique(shocks["known"], return_index=True)
     latest = np.searchsorted(scans, routes.depart / 60, "right") - 1
     age = (routes.depart // SLOT_S - scans[latest] // SLOT_MIN).astype(np.int64).clip(0, len(FADING))
-    given = routes.offsets, patches(network)[routes.links], _free_s(network, routes, share)
+    given = routes.offsets, patches(network)[routes.links], _free_s(network, routes)
     found = shocks["key"].copy(), shocks["value"].copy(), np.append(starts, len(shocks))
     extra = _extra_shares(*given, latest, *found, REGIONS_OF) * np.append(FADING, 0)[age]
     level = np.log(np.maximum(1 + extra, QUICKEST))

@@ -144,27 +144,30 @@ class LiveTraffic:
         share = np.where(latest < 0, 0, np.append(fading, 0)[age.clip(0, len(fading))])
         return np.asarray(values[latest] * share[:, None], np.float32)
 
-    def district_entries(self, scored: pl.DataFrame, routes: Routes, share: Floats) -> Entries:
-        """What trips say of parts of the city, by how far they were from answers that knew of no district's shock."""
-        heads, shocks = np.empty(len(scored), ENTRY), Inputs.of(scored).of_routes
-        errors = np.log(scored["duration_s"] / scored["eta_s"]).to_numpy() + shocks[:, Route.SHOCK_LEVEL]
-        spread = np.log(scored["p90_s"] / scored["p10_s"]).to_numpy() / np.exp(shocks[:, Route.SHOCK_ABOVE])
-        heads["key"], heads["value"], heads["weight"] = (
+    def district_entries(self, trips: pl.DataFrame, routes: Routes, outputs: Floats) -> Entries:
+        """What trips say of parts of the city. `outputs` are a model's for them, without any shock."""
+        heads = np.empty(len(trips), ENTRY)
+        heads["key"], heads["value"] = (
             driver_keys(routes.labels),
-            errors,
-            -np.maximum(spread / P10_TO_P90, 0.01),
+            np.log(trips["duration_s"].to_numpy()) - outputs[:, 0],
         )
-        heads["known"], heads["slot"] = scored["time"].to_numpy() // 60, routes.depart // SLOT_S
-        since_min, added = int(heads["known"][0]) - 1, districts.evidence_of(self.network, routes, share, heads)
+        heads["known"], heads["slot"] = trips["time"].to_numpy() // 60, routes.depart // SLOT_S
+        heads["weight"] = -np.exp(outputs[:, 1:].clip(-3, 1)).sum(axis=1) / P10_TO_P90
+        if not len(sound := np.flatnonzero(abs(heads["value"]) < UNIT_JUMP)):
+            return {}
+        since_min, added = (
+            int(heads["known"][sound[0]]) - 1,
+            districts.evidence_of(self.network, routes.take(sound), heads[sound]),
+        )
         earlier, shocks = (self._since(name, 60.0 * since_min) for name in ("drivers_errors", "regions"))
         found = districts.scan(np.concatenate([earlier, added]), since_min, shocks, self._city_level)
         return {"drivers_errors": added, "regions": found}
 
-    def district_effect(self, routes: Routes, share: Floats) -> Floats | None:
+    def district_effect(self, routes: Routes) -> Floats | None:
         """[routes, 3], to add to a model's outputs; None, and at once, where there has lately been no shock."""
         if not self.journals["regions"].size or not len(shocks := self._since("regions", routes.depart.min())):
             return None
-        return districts.effect(shocks, self.network, routes, share)
+        return districts.effect(shocks, self.network, routes)
 
     def _since(self, name: str, earliest_read: float) -> Array:
         return self.journals[name].since(earliest_read - MEMORY_S[name] - SLOT_S)

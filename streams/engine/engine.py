@@ -302,8 +302,9 @@ class Engine:
         self.stats.counts["duplicate_readings"] += len(taken) - len(readings)
         readings = self._with_probes(trips, readings)
         observed = observe(self._traffic, self._timeline.profiles(), trips, readings, since, self.settings.ask)
-        if len(observed.examples):
-            observed = observe_errors(observed, partial(self._timeline.score, calendar=self.calendar), since)
+        if len(examples := observed.examples):
+            observed = observe_errors(observed, self._timeline.checkpoint_outputs, since)
+            examples = self._timeline.score(observed.examples, self.calendar)
         self._traffic, self._state.now = observed.traffic, stop
         if len(trips) or len(readings):
             self._state.heard_at = stop
@@ -311,7 +312,7 @@ class Engine:
             newest = float(readings["slot"].to_numpy().max() + 1) * SLOT_S
             self._state.traffic_at = max(self._state.traffic_at or 0, newest)
         trained = self._timeline.live.release.version != UNTRAINED
-        if len(examples := observed.examples) and trained and self.stats.add(examples):
+        if len(examples) and trained and self.stats.add(examples):
             mean_s = self.stats.error.means()["mae_s"]
             self._alert(
                 transaction, "drift", f"the live error has risen, and is now {mean_s:.0f} s on the latest trips"

@@ -1,5 +1,6 @@
 """What was being served at each recent moment, so that a trip meets the version that was live when it left."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
@@ -9,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from dseta.model_core.accuracy.calibration import Calibration
+from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.arrays.bundle import unpack
 from dseta.model_core.errors import InputError
 from dseta.model_core.events.calendar import DAY_S, Calendar
@@ -110,16 +112,26 @@ class Timeline:
 
     def score(self, examples: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
         """With the answers that they would have been given; NaN for those that left too long ago."""
-        inputs, answers = Inputs.of(examples), np.full((len(examples), len(SCORES)), np.nan, np.float32)
-        depart, as_driven = inputs.routes.depart, inputs.routes.question == Question.DRIVEN
-        for at, span in spans([period.start for period in self._periods], depart):
-            period = self._periods[at]
-            for driven in set(as_driven[span].tolist()):
-                asked = inputs.take(rows := span[as_driven[span] == driven])
-                output = period.release.estimator(driven).model.answer(asked, calendar)
-                answers[rows] = period.calibration.seconds(output, asked.routes.question)
-        answers[~within_hindsight(depart, examples["time"].to_numpy())] = np.nan
+        inputs, answers = Inputs.of(examples), np.empty((len(examples), len(SCORES)), np.float32)
+        for period, rows, asked, driven in self._as_they_left(inputs):
+            output = period.release.estimator(driven).model.answer(asked, calendar)
+            answers[rows] = period.calibration.seconds(output, asked.routes.question)
+        answers[~within_hindsight(inputs.routes.depart, examples["time"].to_numpy())] = np.nan
         return examples.hstack(list(map(pl.Series, SCORES, answers.T, strict=True)))
+
+    def checkpoint_outputs(self, inputs: Inputs, calendar: Calendar) -> Floats:
+        """Without the hourly updates, so that what is stored from them leaves a night independent of those."""
+        outputs = np.empty((len(inputs), len(SCORES)), np.float32)
+        for period, rows, asked, driven in self._as_they_left(inputs):
+            outputs[rows] = period.release.checkpoint.estimator(driven).model.answer(asked, calendar)
+        return outputs
+
+    def _as_they_left(self, inputs: Inputs) -> Iterator[tuple[Period, Ints, Inputs, bool]]:
+        """The rows and inputs of each period, those as driven apart."""
+        as_driven = inputs.routes.question == Question.DRIVEN
+        for at, span in spans([period.start for period in self._periods], inputs.routes.depart):
+            for driven in set(as_driven[span].tolist()):
+                yield self._periods[at], (rows := span[as_driven[span] == driven]), inputs.take(rows), driven
 
     def calibrate(self, transaction: Transaction, end: int, examples: pl.DataFrame) -> None:
         """On the scored examples of the hour that ends."""

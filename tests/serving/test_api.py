@@ -153,6 +153,8 @@ def test_the_openapi_document_describes_the_server(run, port):
         ("/v1/eta", {"links": "1" * MAX_QUERY_BYTES}, 413),
         ("/v1/eta", [{"links": "1" * MAX_QUERY_BYTES}], 413),
         ("/v1/eta", {}, 422),
+        ("/v1/eta", {"position": CENTRE, "destination": CENTRE, "stops": [{"at": CENTRE}], "explain": True}, 200),
+        ("/v1/matrix", {"origins": [CENTRE, [0, 0]], "destinations": [CENTRE]}, 200),
     ]:
         status, answer = call(port, path, body)
         (operation,) = paths[path].values()
