@@ -15,7 +15,7 @@ SPEED = (
     "matching",
     "replayed_day",
 )
-ACCURACY = "cold_start", "incidents", "storms", "tours", "osrm_speeds"
+ACCURACY = "cold_start", "incidents", "storms", "time_left", "tours", "osrm_speeds"
 FAULTS = "loop", "fuzz", "faults", "soak"
 
 failed = []

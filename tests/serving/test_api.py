@@ -140,7 +140,9 @@ def test_the_openapi_document_describes_the_server(run, port):
         ):
             return False
         if fields := schema.get("properties"):
-            return set(value) == set(schema["required"]) and all(fits(value[name], fields[name]) for name in value)
+            return set(schema["required"]) <= set(value) <= set(fields) and all(
+                fits(value[name], fields[name]) for name in value
+            )
         return "items" not in schema or all(fits(item, schema["items"]) for item in value)
 
     for path, body, expected in [
