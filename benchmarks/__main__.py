@@ -7,6 +7,7 @@ SPEED = (
     "serving_http",
     "library",
     "routing",
+    "queries",
     "training",
     "ingest",
     "beijing",

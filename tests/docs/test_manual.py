@@ -36,7 +36,8 @@ def test_the_python_examples_run(page, request, tmp_path, monkeypatch):
     if "Subscriber" in code:
         cluster = Cluster(request.getfixturevalue("brokers"), request.getfixturevalue("city"))
         Publisher(cluster).publish(sample_updates()[0][:1])
-        code = code.replace("localhost:9092", cluster.brokers).replace('"porto"', repr(cluster.city))
+        code = code.replace("localhost:9092", cluster.brokers)
+        code = re.sub('"(porto|demo)"', repr(cluster.city), code)
     if "dseta_replay" not in code:
         exec(compile(code, page, "exec"), {})
         return
