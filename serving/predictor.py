@@ -5,36 +5,25 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 from typing import Any, cast, overload
 from weakref import WeakSet
 
-import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from dseta.model_core.arrays import Floats
-from dseta.model_core.arrays.kernels import kernel
 from dseta.model_core.errors import DsetaError, QueryError
 from dseta.model_core.events.messages import Update
-from dseta.model_core.events.records import SLOT_S, Routes
-from dseta.model_core.journeys.answers import NO_WAY, answer_journeys
-from dseta.model_core.journeys.matrix import matrix
-from dseta.model_core.releases.snapshot import ANSWERS, Snapshot
+from dseta.model_core.events.records import SLOT_S
+from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.releases.throttle import UNTHROTTLED, Throttle
-from dseta.model_core.validation.journeys import ROUTE_KEYS, Journey, is_plain, journey_of, plain_keys, sides_of
-from dseta.model_core.validation.points import NO_GEOMETRY, faults_of
-from dseta.model_core.validation.queries import parse_queries
+from dseta.serving.answering import Answerer, Query
 from dseta.serving.answers import Answer, Matrix, Refusal
 from dseta.serving.validation import validate, validating
 
-Query = Mapping[str, Any]
 WARM_AHEAD_S = 20  # ample to encode every link of the largest city
-_FAULT = pa.struct({"field": pa.string(), "reason": pa.string()})
-_COLUMNS = pa.schema(dict.fromkeys(ANSWERS, pa.float64()) | {"model_version": pa.string(), "error": _FAULT})
 
 
 class NotReadyError(DsetaError):
@@ -84,123 +73,15 @@ class Served:
     def _at(self, now: float) -> Snapshot:
         return self.ahead if self.ahead and now >= self.warm_until - SLOT_S else self.snapshot
 
+    def answerer(self) -> Answerer:
+        now = self.now()
+        return Answerer(self._at(now), now)
+
     def answer(self, queries: Sequence[Query]) -> list[Answer | Refusal]:
-        snapshot, plain = self.snapshot, plain_keys(self.snapshot.release.model.features)
-        if all(type(query) is dict and plain.issuperset(query) for query in queries):
-            return self._answer_plain(queries)
-        answers: dict[int, Answer | Refusal] = {}
-        routed, journeys = list(queries), {}
-        for position, query in enumerate(queries):
-            try:
-                if isinstance(query, Mapping):
-                    routed[position], journey = journey_of(query, snapshot.zone, snapshot.release.model.features)
-                    journeys |= {position: journey} if journey else {}
-            except QueryError as error:
-                answers[position] = _refusal(error)
-        others = [position for position in range(len(queries)) if position not in answers and position not in journeys]
-        if others:
-            answers |= zip(others, self._answer_plain([routed[at] for at in others]), strict=True)
-        if journeys:
-            answers |= zip(
-                journeys, self._answer_journeys([routed[at] for at in journeys], [*journeys.values()]), strict=True
-            )
-        return [answers[position] for position in range(len(queries))]
-
-    def _answer_plain(self, queries: Sequence[Query]) -> list[Answer | Refusal]:
-        times, errors = self.times(queries)
-        version = self.snapshot.version
-        answers: list[Answer | Refusal] = [_answer(row, version) for row in times.tolist()]
-        for position, error in errors.items():
-            answers[position] = _refusal(error)
-        return answers
-
-    def _answer_journeys(self, queries: Sequence[Query], journeys: Sequence[Journey]) -> list[Answer | Refusal]:
-        snapshot, routes, errors = self._parsed(queries)
-        good = [journey for position, journey in enumerate(journeys) if position not in errors]
-        answered = iter(answer_journeys(snapshot, routes, good) if good else ())
-        outcomes = (errors.get(position) or next(answered) for position in range(len(queries)))
-        return [_refusal(each) if isinstance(each, QueryError) else cast(Answer, each) for each in outcomes]
-
-    def answer_table(self, queries: pa.Table) -> pa.Table:
-        if not is_plain(queries.column_names, self.snapshot.release.model.features):
-            answers = self.answer(queries.to_pylist())
-            more = dict.fromkeys(name for answer in answers for name in answer if name not in _COLUMNS.names)
-            columns = {name: pa.array([answer.get(name) for answer in answers]) for name in more}
-            return reduce(
-                lambda table, each: table.append_column(*each), columns.items(), pa.Table.from_pylist(answers, _COLUMNS)
-            )
-        times, errors = self.times(queries)
-        refused, faults = None, pa.nulls(len(times), _FAULT)
-        versions = pa.repeat(self.snapshot.version, len(times))
-        if errors:
-            refused = np.isin(np.arange(len(times)), list(errors))
-            faults = pa.array([_refusal(errors[position])["error"] for position in sorted(errors)], _FAULT)
-            faults = faults.take(pa.array(refused.cumsum() - 1, mask=~refused))
-            versions = versions.take(pa.array(np.zeros(len(times), np.int8), mask=refused))
-        columns = {name: pa.array(column, mask=refused) for name, column in zip(ANSWERS, times.T.copy(), strict=True)}
-        return pa.table(columns | {"model_version": versions, "error": faults})
+        return self.answerer().answer(queries)
 
     def matrix(self, request: Query) -> Matrix:
-        """Raises QueryError for a bad request."""
-        network, sides = self.snapshot.network, sides_of(request, self.snapshot.release.model.features)
-        if not network.drawn:
-            raise QueryError("origins", NO_GEOMETRY)
-        context = {key: value for key, value in request.items() if key not in ROUTE_KEYS}
-        snapshot, query, errors = self._parsed([context | {"links": [network.links["link_id"][-1]]}])
-        if errors:
-            raise errors[0]
-        points = {"origins": np.array(sides.origins), "destinations": np.array(sides.destinations)}
-        cells = matrix(snapshot, query, *points.values())
-        cells = np.where(np.isfinite(cells), cells, None) if not _is_finite(cells) else cells
-        faults = [(f"{side}[{at}]", why) for side in points for at, why in faults_of(network, points[side]).items()]
-        return {
-            "eta_s": cells[..., 0].tolist(),
-            "p10_s": cells[..., 1].tolist(),
-            "p90_s": cells[..., 2].tolist(),
-            "distance_m": cells[..., 3].tolist(),
-            "model_version": snapshot.version,
-            "errors": [{"field": field, "reason": reason} for field, reason in faults],
-        }
-
-    def _parsed(self, queries: Sequence[Query] | pa.Table) -> tuple[Snapshot, Routes, dict[int, QueryError]]:
-        snapshot = self._at(now := self.now())
-        return snapshot, *parse_queries(queries, snapshot.network, snapshot.zone, now, snapshot.release.model.features)
-
-    def times(self, queries: Sequence[Query] | pa.Table) -> tuple[Floats, Mapping[int, QueryError]]:
-        """[queries, ANSWERS], where the rows of the bad queries mean nothing."""
-        snapshot, routes, errors = self._parsed(queries)
-        if len(routes) and not errors:
-            times = snapshot.predict(routes)
-        else:
-            times = np.zeros((len(queries), len(ANSWERS)))
-            if len(routes):
-                times[np.delete(np.arange(len(queries)), list(errors))] = snapshot.predict(routes)
-        if not _is_finite(times):  # finite weights can still overflow on some route
-            wild = QueryError("", f"has no finite answer from the model {snapshot.version}")
-            for row in np.flatnonzero(~np.isfinite(times).all(1)).tolist():
-                errors[row] = QueryError("destination", NO_WAY) if np.isnan(times[row]).all() else wild
-        return times, errors
-
-
-@kernel
-def _is_finite(times: Floats) -> bool:
-    return math.isfinite(times.sum())
-
-
-def _answer(row: list[float], version: str) -> Answer:
-    eta, p10, p90, distance_m, share = row
-    return {
-        "eta_s": eta,
-        "p10_s": p10,
-        "p90_s": p90,
-        "distance_m": distance_m,
-        "matched_share": share,
-        "model_version": version,
-    }
-
-
-def _refusal(error: QueryError) -> Refusal:
-    return {"error": {"field": error.field, "reason": error.reason}}
+        return self.answerer().matrix(request)
 
 
 class Predictor:
@@ -251,7 +132,7 @@ class Predictor:
     def predict_batch(self, queries: Sequence[Query] | pa.Table) -> list[Answer | Refusal] | pa.Table:
         """The answers in order, all from one version. A bad query gets an `error` in place of its answer."""
         served = self.served()
-        return served.answer_table(queries) if isinstance(queries, pa.Table) else served.answer(queries)
+        return served.answerer().answer_table(queries) if isinstance(queries, pa.Table) else served.answer(queries)
 
     def served(self) -> Served:
         """The version in hand. Before the slot turns, the next link table is encoded in the background."""

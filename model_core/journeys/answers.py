@@ -23,7 +23,7 @@ def answer_journeys(
     snapshot: Snapshot, routes: Routes, journeys: Sequence[Journey]
 ) -> list[dict[str, Any] | QueryError]:
     """Where a journey has `arrive_by`, its route's departure is that time."""
-    legs, depart = Legs.of(snapshot, routes, journeys), routes.depart.copy()
+    legs, depart = Legs.of(snapshot, routes, journeys), routes.depart + [journey.since_depart_s for journey in journeys]
     good = np.array([row for row in range(len(routes)) if row not in legs.errors], np.int64)
     due = good[[journeys[row].arrive_by is not None for row in good]]
     depart[due] = departures(lambda rows, times: legs.timed(due[rows], times)[2], depart[due])

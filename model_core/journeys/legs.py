@@ -87,7 +87,7 @@ def _point_errors(snapshot: Snapshot, journeys: Sequence[Journey]) -> dict[int, 
 
 
 def _marks_m(snapshot: Snapshot, route: Routes, stops: Floats) -> Floats:
-    marks_m, heading, earliest = [np.zeros(1)], np.full(1, np.nan), np.zeros(1)
+    marks_m, heading, earliest = list[Floats]([np.zeros(1)]), np.full(1, np.nan), np.zeros(1)
     for number, stop in enumerate(stops):
         marks_m.append(along.locate(snapshot.network, route, stop[None], heading, marks_m[-1], earliest))
         if np.isnan(marks_m[-1]):

@@ -136,7 +136,9 @@ class LiveTraffic:
     def shocks(self, times: Floats) -> Floats | None:
         """[times, Shock]; None, and at once, where there has lately been none."""
         fading = FADING["shocks"]
-        if not self.journals["shocks"].size or not len(entries := self._since("shocks", times.min(initial=np.inf))):
+        if not self.journals["shocks"].size or not len(
+            entries := self._since("shocks", float(times.min(initial=np.inf)))
+        ):
             return None
         minutes, values = entries["known"][:: len(Shock)], entries["value"].reshape(-1, len(Shock))
         latest = np.searchsorted(minutes, times / 60, "right") - 1
@@ -165,7 +167,7 @@ class LiveTraffic:
 
     def district_effect(self, routes: Routes) -> Floats | None:
         """[routes, 3], to add to a model's outputs; None, and at once, where there has lately been no shock."""
-        if not self.journals["regions"].size or not len(shocks := self._since("regions", routes.depart.min())):
+        if not self.journals["regions"].size or not len(shocks := self._since("regions", float(routes.depart.min()))):
             return None
         return districts.effect(shocks, self.network, routes)
 

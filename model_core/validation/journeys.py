@@ -39,8 +39,10 @@ class Journey(msgspec.Struct):
     arrive_by: Any = None
     quantiles: Annotated[list[Annotated[float, Meta(ge=0.001, le=0.999)]], Meta(max_length=MAX_QUANTILES)] | None = None
     explain: bool | None = None
+    # These follow from the others.
     heading: Annotated[float, Meta(ge=0, le=360)] | None = None  # at the position
     started: bool = False  # its route begins at the position
+    since_depart_s: float = 0  # to the moment that is asked about
 
     @property
     def under_way(self) -> bool:
@@ -52,7 +54,10 @@ class Sides(msgspec.Struct):
     destinations: Points
 
 
-JOURNEY, _OF_STOP = frozenset(Journey.__struct_fields__) - {"heading", "started"}, frozenset(Stop.__struct_fields__)
+JOURNEY, _OF_STOP = (
+    frozenset(Journey.__struct_fields__) - {"heading", "started", "since_depart_s"},
+    frozenset(Stop.__struct_fields__),
+)
 ROUTE_KEYS = frozenset({*ROUTE_FORMS, *ENDS, *POINTS, "as_driven", "start_offset_m", "end_offset_m"})
 
 
@@ -90,6 +95,8 @@ def journey_of(
             raise QueryError(field, f"cannot be given with {other}")
     if journey.elapsed_s is not None and not journey.under_way:
         raise QueryError("elapsed_s", "needs a position or progress_m")
+    if query.get("depart") is not None:
+        journey.since_depart_s = journey.elapsed_s or 0
     if journey.arrive_by is not None:
         return {**query, "depart": _seconds(journey.arrive_by, zone)}, journey
     if journey.position and all(query.get(key) is None for key in (*ROUTE_FORMS, "origin", "origin_lon")):

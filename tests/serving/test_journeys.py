@@ -99,6 +99,7 @@ def test_the_time_left_falls_from_the_eta_to_nothing_and_never_rises(etas, run, 
     for query in run.queries:
         whole = etas.predict(query | more | {"elapsed_s": None})
         marks_m = np.linspace(0, whole["distance_m"], 60)
+        query = query | {"depart": query["depart"] - more.get("elapsed_s", 0)}
         answers = etas.predict_batch([query | more | {"progress_m": mark_m} for mark_m in marks_m])
         left = np.array([[answer[name] for name in TIMES] for answer in answers])
         assert left[0] == pytest.approx([whole[name] for name in TIMES], rel=1e-4)
@@ -120,7 +121,9 @@ def test_a_slow_start_means_a_slower_rest_but_not_as_slow(etas, run):
     query = run.queries[0] | {"position": at_share(run.queries[0], 0.5)}
     usual_s = etas.predict(query)["eta_s"]
     so_far_s = etas.predict(run.queries[0])["eta_s"] - usual_s
-    on_time, slow = (etas.predict(query | {"elapsed_s": times * so_far_s})["eta_s"] for times in (1, 2))
+    on_time, slow = (
+        etas.predict(query | {"elapsed_s": s, "depart": query["depart"] - s})["eta_s"] for s in (so_far_s, 2 * so_far_s)
+    )
     assert on_time == pytest.approx(usual_s)
     assert 1.03 < slow / usual_s < 1.6
 
@@ -130,7 +133,10 @@ def test_a_vehicle_off_its_route_is_routed_anew_and_does_not_start_again(etas, r
     position = max(points, key=lambda point: line_of(query).distance(shapely.Point(point)))
     fresh = {"origin": position, "destination": at_share(query, 1), "depart": now}
     fresh |= {name: query[name] for name in ("driver_id", "vehicle_type")}
-    left, new_trip = etas.predict(query | {"position": position, "elapsed_s": 100}), etas.predict(fresh)
+    left, new_trip = (
+        etas.predict(query | {"position": position, "elapsed_s": 100, "depart": now - 100}),
+        etas.predict(fresh),
+    )
     assert left["distance_m"] == pytest.approx(new_trip["distance_m"], abs=1)
     assert 0.8 * new_trip["eta_s"] < left["eta_s"] < new_trip["eta_s"]
     assert etas.predict(fresh | {"origin": None, "position": position})["eta_s"] == pytest.approx(

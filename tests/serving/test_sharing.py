@@ -114,5 +114,5 @@ def test_every_kind_of_model_can_be_shared(run, kind):
     snapshot = advance(None, run.updates[0])
     estimator = Estimator(snapshot.release.profile, new_model(kind, snapshot.network))
     snapshot = replace(snapshot, release=replace(snapshot.release, estimators=(estimator,)))
-    expected, _ = Served(snapshot, math.inf).times(run.queries)
-    assert np.array_equal(Relay().pass_on(snapshot).times(run.queries)[0], expected)
+    expected, _ = Served(snapshot, math.inf).answerer().times(run.queries)
+    assert np.array_equal(Relay().pass_on(snapshot).answerer().times(run.queries)[0], expected)
