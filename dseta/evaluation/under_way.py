@@ -8,7 +8,7 @@ import polars as pl
 from dseta.model_core.arrays import Floats, flatten
 from dseta.model_core.events.calendar import HOUR_S
 from dseta.model_core.events.fields import START
-from dseta.model_core.events.records import Routes, Ways
+from dseta.model_core.events.records import Question, Routes, Ways
 from dseta.model_core.journeys import along
 from dseta.model_core.journeys.answers import answer_journeys
 from dseta.model_core.journeys.time_left import rerouted
@@ -89,9 +89,9 @@ def _as_new_trips(snapshot: Snapshot, routes: Routes, position: Floats, share: F
     heading = np.full(len(routes), np.nan)
     done_m = along.locate(snapshot.network, routes, position, heading, np.zeros(len(routes)), share.astype(float))
     rest, on = rerouted(snapshot, routes, position, heading), np.flatnonzero(~np.isnan(done_m))
+    rest = replace(rest, question=np.where(np.isnan(done_m), np.int8(Question.POINTS), routes.question))
     if len(on):
         halves = Ways.joined([along.pieces(snapshot.network, routes[at : at + 1], done_m[at : at + 1]) for at in on])
         twice = routes.take(on.repeat(2)).with_ways(np.arange(2 * len(on)), halves)
         rest = rest.with_ways(on, twice.take(np.arange(1, len(twice), 2)).ways())
-        rest.question[on] = routes.question[on]
     return snapshot.predict(rest)[:, 0]

@@ -11,7 +11,7 @@ from dseta.model_core.arrays import Floats, Ints, offsets_of
 from dseta.model_core.errors import QueryError
 from dseta.model_core.events.records import Question, Routes, Ways
 from dseta.model_core.journeys import along
-from dseta.model_core.journeys.time_left import rerouted, share_done, time_left
+from dseta.model_core.journeys.time_left import DETOURS_AHEAD, rerouted, seconds_ahead, time_left
 from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.roads.route_shape import Measure, shape_of
 from dseta.model_core.routing.holes import bridged
@@ -120,22 +120,27 @@ def _timed(snapshot: Snapshot, given: Routes, journeys: Sequence[Journey], first
             snapshot.network, routes.take(rows), position[rows], heading[rows], np.zeros(len(rows)), expected
         )
     done_m[started] = 0
+    ahead = routes
     if len(off := np.flatnonzero(placed & np.isnan(done_m))):
-        anew, timings[off] = _found(snapshot, rerouted(snapshot, given.take(off), position[off], heading[off]))
-        routes, done_m[off], elapsed_s[off] = routes.with_ways(off, anew.ways()), 0, np.nan
-        routes.question[off], started[off] = anew.question, True
+        anew = rerouted(snapshot, given.take(off), position[off], heading[off])
+        ahead = routes.with_ways(off, between_points(anew, snapshot.traffic, snapshot.release.profiles.driven).ways())
+        done_m[off], started[off], timings[~has_links(ahead)] = 0, True, np.nan
 
     explain = np.array([bool(journey.explain) for journey in journeys])
     for driven in (False, True):
-        alike = has_links(routes) & ((routes.question == Question.DRIVEN) == driven)
+        alike = ~np.isnan(timings[:, Leg.ETA_S]) & ((routes.question == Question.DRIVEN) == driven)
         if len(rows := np.flatnonzero(alike & explain)):
             timings[rows, Leg.USUAL_S :] = _parts_s(snapshot, routes.take(rows))
         if len(rows := np.flatnonzero(alike & ~np.isnan(done_m))):
-            done = share_done(snapshot, routes.take(rows), done_m[rows], started[rows])
-            timings[rows, : Leg.DISTANCE_M] = time_left(timings[rows, : Leg.DISTANCE_M], done, elapsed_s[rows])
-            timings[rows, Leg.DISTANCE_M] = np.maximum(timings[rows, Leg.DISTANCE_M] - done_m[rows], 0)
-            timings[rows, Leg.USUAL_S :] *= 1 - done[:, None]
-    return timings, routes
+            left_s, whole_s = seconds_ahead(snapshot, way := ahead.take(rows), done_m[rows], started[rows])
+            if ahead is not routes:  # a model knows whole trips better than their last stretches
+                whole_s = seconds_ahead(snapshot, routes.take(rows), done_m[rows], started[rows])[1]
+            rest = (left_s / whole_s) ** np.where(started[rows] | driven, 1, DETOURS_AHEAD)
+            timings[rows, : Leg.DISTANCE_M] = time_left(timings[rows, : Leg.DISTANCE_M], rest, elapsed_s[rows])
+            length_m = shape_of(way, snapshot.network).measures[:, Measure.LENGTH_M]
+            timings[rows, Leg.DISTANCE_M] = np.maximum(length_m - done_m[rows], 0)
+            timings[rows, Leg.USUAL_S :] *= rest[:, None]
+    return timings, ahead
 
 
 def _found(snapshot: Snapshot, routes: Routes) -> tuple[Routes, Floats]:

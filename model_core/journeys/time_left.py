@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dseta.model_core.arrays import Floats
+from dseta.model_core.arrays import Flags, Floats
 from dseta.model_core.events.records import Question, Routes
 from dseta.model_core.matching.snapping import point_of
 from dseta.model_core.releases.snapshot import Snapshot
@@ -13,7 +13,8 @@ from dseta.model_core.routing.questions import ends_of
 from dseta.model_core.traffic.inputs import Route, link_seconds
 
 END_M = 100.0  # over which a vehicle pulls out, and comes to a stop
-SHARED = 0.3  # the part of a trip's variance that is its pace throughout, and not its luck on the way
+DETOURS_AHEAD = 1.07  # a power on the share of a plan that is left, since the chances of a detour run out sooner
+SHARED = 0.2  # the part of a trip's variance that is its pace throughout, and not its luck on the way
 FURTHEST_PACE = 1.0  # as a logarithm; a longer delay was a stop, and says little of the rest
 WIDEST = 2.0  # of a half interval, as a logarithm
 
@@ -23,14 +24,12 @@ def rerouted(snapshot: Snapshot, routes: Routes, position: Floats, heading: Floa
     ends = point_of(snapshot.network, ends_of(routes, snapshot.network)[1])
     if routes.points is not None:
         ends = np.where(np.isnan(routes.points[:, 2:4]), ends, routes.points[:, 2:4])
-    points, question = np.column_stack([position, ends, heading]), np.full(len(routes), Question.POINTS, np.int8)
-    return replace(
-        routes, links=routes.links[:0], offsets=np.zeros_like(routes.offsets), question=question, points=points
-    )
+    points = np.column_stack([position, ends, heading])
+    return replace(routes, links=routes.links[:0], offsets=np.zeros_like(routes.offsets), points=points)
 
 
-def share_done(snapshot: Snapshot, routes: Routes, done_m: Floats, started: Floats) -> Floats:
-    """Of each route's link-time sum. Where `started`, the vehicle is moving already at the route's start."""
+def seconds_ahead(snapshot: Snapshot, routes: Routes, done_m: Floats, started: Flags) -> tuple[Floats, Floats]:
+    """What is left of each route's link-time sum, and all of it. Where `started`, the vehicle need not pull out."""
     network, inputs, first = snapshot.network, snapshot.inputs(routes), routes.offsets[:-1]
     share, counts = shape_of(routes, network).share.astype(float), np.diff(routes.offsets)
     metres, seconds = (
@@ -51,15 +50,16 @@ def share_done(snapshot: Snapshot, routes: Routes, done_m: Floats, started: Floa
     done_s = np.add.reduceat(passed * seconds, first) * (1 + turning_s / moving_s)
     done_s += start_s * np.maximum(np.minimum(done_m / end_m, 1), started)
     done_s += end_s * np.clip(1 - (length_m - done_m) / end_m, 0, 1)
-    return np.where(done_m >= length_m - 0.1, 1, np.minimum(done_s / (start_s + moving_s + turning_s + end_s), 1))
+    whole_s = start_s + moving_s + turning_s + end_s
+    return np.where(done_m >= length_m - 0.1, 0, np.maximum(whole_s - done_s, 0)), whole_s
 
 
-def time_left(whole: Floats, done: Floats, elapsed_s: Floats) -> Floats:
+def time_left(whole: Floats, rest: Floats, elapsed_s: Floats) -> Floats:
     """From the eta, p10 and p90 of whole routes, those of the rest. `elapsed_s` may be NaN.
 
     A stretch's error is the trip's pace and its own luck, which evens out over a longer one.
     """
-    eta_s, rest = whole[:, 0], 1 - done
+    eta_s, done = whole[:, 0], np.maximum(1 - rest, 0)
     trust = np.where(np.isnan(elapsed_s), 0, SHARED * done / (SHARED * done + 1 - SHARED))
     pace = np.log((np.nan_to_num(elapsed_s) + 1e-9) / (eta_s * done + 1e-9)).clip(-FURTHEST_PACE, FURTHEST_PACE)
     scale = np.sqrt(SHARED * (1 - trust) + (1 - SHARED) / np.maximum(rest, 1e-9))

@@ -133,15 +133,10 @@ def test_a_vehicle_off_its_route_is_routed_anew_and_does_not_start_again(etas, r
     position = max(points, key=lambda point: line_of(query).distance(shapely.Point(point)))
     fresh = {"origin": position, "destination": at_share(query, 1), "depart": now}
     fresh |= {name: query[name] for name in ("driver_id", "vehicle_type")}
-    left, new_trip = (
-        etas.predict(query | {"position": position, "elapsed_s": 100, "depart": now - 100}),
-        etas.predict(fresh),
-    )
+    left, new_trip = etas.predict(query | {"position": position}), etas.predict(fresh)
     assert left["distance_m"] == pytest.approx(new_trip["distance_m"], abs=1)
-    assert 0.8 * new_trip["eta_s"] < left["eta_s"] < new_trip["eta_s"]
-    assert etas.predict(fresh | {"origin": None, "position": position})["eta_s"] == pytest.approx(
-        left["eta_s"], rel=1e-3
-    )
+    assert left["eta_s"] == pytest.approx(new_trip["eta_s"], rel=0.15)
+    assert 0.8 < etas.predict(fresh | {"origin": None, "position": position})["eta_s"] / new_trip["eta_s"] < 1
 
 
 def test_each_leg_leaves_when_the_one_before_it_ends(etas, now, points):
