@@ -4,12 +4,14 @@ import math
 import sys
 from dataclasses import replace
 from datetime import datetime
+from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from dseta.model_core.arrays import take_rows
 from dseta.model_core.events.records import Events
 from dseta.model_core.settings import LearningSettings
 from dseta.model_core.validation import events_of, network_of
@@ -17,30 +19,39 @@ from dseta.replay_store.store import Store
 from dseta.serving.predictor import Served
 from dseta.simulator import DEMO, simulate
 from dseta.simulator.city import _World
-from dseta.simulator.routes import draw_ends, find_routes
 from dseta.simulator.streets import to_degrees
 from dseta.simulator.traffic import drive
 from dseta.streams.engine import Engine
 
 SCENARIO = replace(DEMO, days=11, test_day=6, incidents=(), new_road_day=None, plans=False)
-STOPS, DWELL_S, TOURS_AN_HOUR = 5, 120, 60
+STOPS, DWELL_S, TOURS_AN_HOUR, POOL = 5, 120, 80, 20_000
 
 
 def tours(world, time, rng):
     """The queries of some tours that leave then, and the seconds until each arrival, as [tours, stops + 1]."""
     streets, drivers = world.streets, world.drivers[rng.integers(0, len(world.drivers), TOURS_AN_HOUR)]
     pace, queueing = (drivers[name].to_numpy(writable=True) for name in ("pace", "queueing"))
-    starts, ends = draw_ends(streets.side, SCENARIO.route_links, np.zeros(10_000, bool), rng)
-    nodes, clock, points, arrivals = starts[:TOURS_AN_HOUR], np.full(TOURS_AN_HOUR, time), [], []
-    for _ in range(STOPS + 1):
-        goals = np.array([rng.choice(ends[starts == node]) if node in starts else starts[0] for node in nodes])
-        links, offsets = find_routes(streets, world.open_links(0), nodes, goals, rng)
-        link_times_s = drive(world.traffic, links, offsets, clock, np.ones((len(nodes), 2)), pace, queueing, rng)[1]
-        clock = clock + np.add.reduceat(link_times_s, offsets[:-1])
-        points += [] if points else [to_degrees(streets.along(links[offsets[:-1]], np.zeros(len(nodes)))).rows()]
-        points.append(to_degrees(streets.along(links[offsets[1:] - 1], np.ones(len(nodes)))).rows())
+    pool, bounds = world.routes(0, rng.random(POOL) < 0.5)
+    firsts, lasts = pool[bounds[:-1]], pool[bounds[1:] - 1]
+    usable = np.flatnonzero(np.isin(lasts, firsts[np.isin(lasts, firsts)]))  # so that a tour seldom meets a dead end
+    link, share = rng.choice(firsts[usable], TOURS_AN_HOUR), rng.uniform(0.1, 0.9, TOURS_AN_HOUR)
+    clock, points, arrivals = np.full(TOURS_AN_HOUR, time), [to_degrees(streets.along(link, share)).rows()], []
+    going = np.ones(TOURS_AN_HOUR, bool)
+    for _ in range(STOPS + 1):  # each leg is an ordinary trip that starts where the last one ended
+        going &= np.isin(link, firsts[usable])
+        chosen = np.array(
+            [
+                rng.choice(usable[firsts[usable] == each] if goes else usable)
+                for each, goes in zip(link, going, strict=True)
+            ]
+        )
+        (at, offsets), ends = take_rows(bounds, chosen), np.column_stack([1 - share, rng.uniform(0.1, 0.9, len(link))])
+        clock = clock + np.add.reduceat(
+            drive(world.traffic, pool[at], offsets, clock, ends, pace, queueing, rng)[1], offsets[:-1]
+        )
         arrivals.append(clock - time)
-        nodes, clock = goals, clock + DWELL_S
+        link, share, clock = lasts[chosen], ends[:, 1], clock + DWELL_S
+        points.append(to_degrees(streets.along(link, share)).rows())
     weather = (
         world.timeline.filter(slot_start=int(time)).select("weather", "rain_mm", "visibility_km").row(0, named=True)
     )
@@ -54,7 +65,7 @@ def tours(world, time, rng):
         }
         for driver, first, *stops, last in zip(drivers["driver_id", "vehicle_type"].to_dicts(), *points, strict=True)
     ]
-    return queries, np.transpose(arrivals)
+    return list(compress(queries, going)), np.transpose(arrivals)[going]
 
 
 def main():

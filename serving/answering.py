@@ -3,10 +3,11 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, cast
 
 import numpy as np
+import polars as pl
+import polars.selectors as cs
 import pyarrow as pa
 
 from dseta.model_core.arrays import Floats
@@ -15,7 +16,7 @@ from dseta.model_core.errors import QueryError
 from dseta.model_core.journeys.answers import NO_WAY, answer_journeys
 from dseta.model_core.journeys.matrix import matrix
 from dseta.model_core.releases.snapshot import ANSWERS, Snapshot
-from dseta.model_core.validation.journeys import ROUTE_KEYS, Journey, is_plain, journey_of, plain_keys, sides_of
+from dseta.model_core.validation.journeys import ROUTE_KEYS, Journey, beyond_plain, journey_of, plain_keys, sides_of
 from dseta.model_core.validation.points import NO_GEOMETRY, faults_of
 from dseta.model_core.validation.queries import Parsed, parse_queries
 from dseta.serving.answers import Answer, Matrix, Refusal
@@ -23,6 +24,7 @@ from dseta.serving.answers import Answer, Matrix, Refusal
 Query = Mapping[str, Any]
 _FAULT = pa.struct({"field": pa.string(), "reason": pa.string()})
 _COLUMNS = pa.schema(dict.fromkeys(ANSWERS, pa.float64()) | {"model_version": pa.string(), "error": _FAULT})
+_GAINED = {"quantiles": ["quantiles_s"], "stops": ["stops"], "arrive_by": ["depart"], "explain": ["parts_s", "links"]}
 
 
 @dataclass(frozen=True)
@@ -68,13 +70,8 @@ class Answerer:
         return [_refusal(each) if isinstance(each, QueryError) else cast(Answer, each) for each in outcomes]
 
     def answer_table(self, queries: pa.Table) -> pa.Table:
-        if not is_plain(queries.column_names, self.snapshot.release.model.features):
-            answers = self.answer(queries.to_pylist())
-            more = dict.fromkeys(name for answer in answers for name in answer if name not in _COLUMNS.names)
-            columns = {name: pa.array([answer.get(name) for answer in answers]) for name in more}
-            return reduce(
-                lambda table, each: table.append_column(*each), columns.items(), pa.Table.from_pylist(answers, _COLUMNS)
-            )
+        if asked := beyond_plain(queries.column_names, self.snapshot.release.model.features):
+            return self._answer_rows(queries, asked)
         times, errors = self.times(queries)
         refused, faults = None, pa.nulls(len(times), _FAULT)
         versions = pa.repeat(self.snapshot.version, len(times))
@@ -85,6 +82,18 @@ class Answerer:
             versions = versions.take(pa.array(np.zeros(len(times), np.int8), mask=refused))
         columns = {name: pa.array(column, mask=refused) for name, column in zip(ANSWERS, times.T.copy(), strict=True)}
         return pa.table(columns | {"model_version": versions, "error": faults})
+
+    def _answer_rows(self, queries: pa.Table, asked: set[str]) -> pa.Table:
+        """A table with journeys is answered as a list is."""
+        read = asked | plain_keys(self.snapshot.release.model.features)
+        frame = pl.DataFrame(
+            {name: queries.column(queries.column_names.index(name)) for name in read & {*queries.column_names}}
+        )
+        answers = self.answer(frame.with_columns(cs.decimal().cast(pl.Float64)).to_dicts())
+        table = pa.Table.from_pylist(answers, _COLUMNS)
+        for name in (name for field, names in _GAINED.items() if field in asked for name in names):
+            table = table.append_column(name, pa.array([answer.get(name) for answer in answers]))
+        return table
 
     def matrix(self, request: Query) -> Matrix:
         """Raises QueryError for a bad request."""

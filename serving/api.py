@@ -70,7 +70,7 @@ class _Etas:
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
-        self._matching = ThreadPoolExecutor(1, "dseta-match")
+        self._matching, self._touring = (ThreadPoolExecutor(1, f"dseta-{job}") for job in ("match", "tour"))
         self._waiting: dict[asyncio.Future[Answer | Refusal], Any] = {}  # the query that each is for
 
     async def respond(self, body: bytes) -> Response:
@@ -92,7 +92,10 @@ class _Etas:
 
     def _match(self, served: Served, queries: list[Any]) -> asyncio.Future[list[Answer | Refusal]]:
         """Off the loop, since the first route to be matched has an index of the whole map built."""
-        return asyncio.get_running_loop().run_in_executor(self._matching, served.answer, queries)
+        touring = any(isinstance(query, dict) and query.get("stops") for query in queries)  # a search for each leg
+        return asyncio.get_running_loop().run_in_executor(
+            self._touring if touring else self._matching, served.answer, queries
+        )
 
     def _enqueue(self, query: Any) -> asyncio.Future[Answer | Refusal]:
         loop = asyncio.get_running_loop()

@@ -15,6 +15,7 @@ USUAL_SCORES = np.array([-3.4, -2.0, -1.32, -1, -0.52, 0, 0.49, 1, 1.38, 2.3, 3.
 MEMORY_TRIPS = 3000
 FORECAST_CORRELATION = 0.03  # later legs are answered before their traffic is known, and share that error
 MOST_CORRELATION = 0.9
+FURTHEST = 3.0  # the logarithm of a quantile over its ETA
 SAMPLES, MOST_LEGS = 1024, 101
 
 _NORMAL, _FIXED = ndtri(LEVELS), abs(USUAL_SCORES) == 1
@@ -84,4 +85,6 @@ def _half_widths(answers: Floats) -> Floats:
 
 def _seconds(answers: Floats, scores: Floats) -> Floats:
     below, above = _half_widths(answers).T[:, :, None]
-    return np.asarray(answers[:, :1] * np.exp(scores * np.where(scores < 0, below, above)))
+    return np.asarray(
+        answers[:, :1] * np.exp(np.minimum(scores * np.where(scores < 0, below, above), np.maximum(above, FURTHEST)))
+    )

@@ -12,6 +12,7 @@ from dseta.model_core.errors import QueryError
 from dseta.model_core.events.records import Routes
 from dseta.model_core.journeys.legs import Leg, Legs
 from dseta.model_core.releases.snapshot import Snapshot
+from dseta.model_core.traffic.carry_over import carried_routes
 from dseta.model_core.validation.journeys import Journey
 
 NO_WAY = "cannot be reached from the origin on the network's roads"
@@ -23,7 +24,10 @@ def answer_journeys(
     snapshot: Snapshot, routes: Routes, journeys: Sequence[Journey]
 ) -> list[dict[str, Any] | QueryError]:
     """Where a journey has `arrive_by`, its route's departure is that time."""
-    legs, depart = Legs.of(snapshot, routes, journeys), routes.depart + [journey.since_depart_s for journey in journeys]
+    legs, depart = (
+        Legs.of(snapshot, carried_routes(routes, snapshot.network), journeys),
+        routes.depart + [journey.since_depart_s for journey in journeys],
+    )
     good = np.array([row for row in range(len(routes)) if row not in legs.errors], np.int64)
     due = good[[journeys[row].arrive_by is not None for row in good]]
     depart[due] = departures(lambda rows, times: legs.timed(due[rows], times)[2], depart[due])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Self
 
+import msgspec
 import numpy as np
 
 from dseta.model_core.arrays import Floats, Ints, offsets_of
@@ -13,11 +14,12 @@ from dseta.model_core.events.records import Question, Routes, Ways
 from dseta.model_core.journeys import along
 from dseta.model_core.journeys.time_left import DETOURS_AHEAD, rerouted, seconds_ahead, time_left
 from dseta.model_core.releases.snapshot import Snapshot
+from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.route_shape import Measure, shape_of
 from dseta.model_core.routing.holes import bridged
 from dseta.model_core.routing.questions import between_points, has_links
 from dseta.model_core.traffic.inputs import link_time_sum
-from dseta.model_core.validation.journeys import Journey
+from dseta.model_core.validation.journeys import Journey, Point
 from dseta.model_core.validation.points import faults_of
 
 Leg = IntEnum("Leg", "ETA_S P10_S P90_S DISTANCE_M MATCHED_SHARE USUAL_S MODEL_S", start=0)  # the columns of a timing
@@ -39,21 +41,24 @@ class Legs:
         offsets = offsets_of(np.array([1 + len(journey.stops or ()) for journey in journeys]))
         legs = routes.take(np.arange(len(routes)).repeat(np.diff(offsets)))
         dwell_s, matched, errors = np.zeros(len(legs)), np.ones(len(routes)), _point_errors(snapshot, journeys)
-        cut = []
+        cut, journeys = [], list(journeys)
         for row, journey in enumerate(journeys):
             if not journey.stops or row in errors:
                 continue
-            first, last, at = offsets[row], offsets[row + 1] - 1, np.array([stop.at for stop in journey.stops])
+            first, last = offsets[row], offsets[row + 1] - 1
             dwell_s[first:last] = [stop.dwell_s or 0 for stop in journey.stops]
             if legs.points is not None and routes.question[row] == Question.POINTS:
-                legs.points[first:last, 2:4] = legs.points[first + 1 : last + 1, :2] = at
+                legs.points[first:last, 2:4] = legs.points[first + 1 : last + 1, :2] = [
+                    stop.at for stop in journey.stops
+                ]
                 legs.points[first + 1 : last + 1, 4] = np.nan
+                if journey.progress_m is not None:
+                    errors[row] = QueryError("progress_m", "needs a route where there are stops; give a position")
                 continue
             route, matched[row : row + 1] = _whole(snapshot, routes[row : row + 1])
             try:
-                cut.append(
-                    (np.arange(first, last + 1), along.pieces(snapshot.network, route, _marks_m(snapshot, route, at)))
-                )
+                ways, journeys[row] = _cut(snapshot.network, route, journey)
+                cut.append((np.arange(first, last + 1), ways))
             except QueryError as error:
                 errors[row] = error
         if cut:
@@ -86,13 +91,21 @@ def _point_errors(snapshot: Snapshot, journeys: Sequence[Journey]) -> dict[int, 
     return {named[at][0]: QueryError(named[at][1], reason) for at, reason in reversed(faults.items())}
 
 
-def _marks_m(snapshot: Snapshot, route: Routes, stops: Floats) -> Floats:
-    marks_m, heading, earliest = list[Floats]([np.zeros(1)]), np.full(1, np.nan), np.zeros(1)
-    for number, stop in enumerate(stops):
-        marks_m.append(along.locate(snapshot.network, route, stop[None], heading, marks_m[-1], earliest))
+def _cut(network: Network, route: Routes, journey: Journey) -> tuple[Ways, Journey]:
+    """A route's legs. The stops lie ahead of any vehicle, whose position the journey then has as its progress."""
+
+    def mark_m(point: Point, least_m: float = 0, heading: float | None = None) -> float:
+        given = np.array([point]), np.array([heading], float), np.array([least_m], float), np.zeros(1)
+        return float(along.locate(network, route, *given)[0])
+
+    if journey.position and not np.isnan(done_m := mark_m(journey.position, heading=journey.heading)):
+        journey = msgspec.structs.replace(journey, position=None, progress_m=done_m)
+    marks_m = [journey.progress_m or 0]
+    for number, stop in enumerate(journey.stops or ()):
+        marks_m.append(mark_m(stop.at, marks_m[-1]))
         if np.isnan(marks_m[-1]):
             raise QueryError(f"stops[{number}].at", NOT_ON_ROUTE)
-    return np.concatenate(marks_m[1:])
+    return along.pieces(network, route, np.array(marks_m[1:])), journey
 
 
 def _whole(snapshot: Snapshot, routes: Routes) -> tuple[Routes, Floats]:
@@ -157,6 +170,7 @@ def _found(snapshot: Snapshot, routes: Routes) -> tuple[Routes, Floats]:
 
 def _parts_s(snapshot: Snapshot, routes: Routes) -> Floats:
     """[routes, 2]: the weekly profile's time, and what the model adds to it before any live traffic."""
-    usual = snapshot.inputs(routes).without_live(np.ones(len(routes), bool))
-    usual_s = link_time_sum(snapshot.network, usual, shape_of(routes, snapshot.network).share)
-    return np.column_stack([usual_s, snapshot.answer(usual)[:, 0] - usual_s])
+    usual, shape = snapshot.inputs(routes).without_live(np.ones(len(routes), bool)), shape_of(routes, snapshot.network)
+    usual_s = link_time_sum(snapshot.network, usual, shape.share)
+    parts_s = np.column_stack([usual_s, snapshot.answer(usual)[:, 0] - usual_s])
+    return np.where(shape.measures[:, [Measure.LENGTH_M]] < 1, (1, 0), parts_s)  # as its ETA is

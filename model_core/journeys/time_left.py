@@ -9,7 +9,7 @@ from dseta.model_core.events.records import Question, Routes
 from dseta.model_core.matching.snapping import point_of
 from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.roads.route_shape import shape_of
-from dseta.model_core.routing.questions import ends_of
+from dseta.model_core.routing.questions import ends_of, has_links
 from dseta.model_core.traffic.inputs import Route, link_seconds
 
 END_M = 100.0  # over which a vehicle pulls out, and comes to a stop
@@ -23,7 +23,7 @@ def rerouted(snapshot: Snapshot, routes: Routes, position: Floats, heading: Floa
     """From each position to where its route ends."""
     ends = point_of(snapshot.network, ends_of(routes, snapshot.network)[1])
     if routes.points is not None:
-        ends = np.where(np.isnan(routes.points[:, 2:4]), ends, routes.points[:, 2:4])
+        ends = np.where(has_links(routes)[:, None], ends, routes.points[:, 2:4])
     points = np.column_stack([position, ends, heading])
     return replace(routes, links=routes.links[:0], offsets=np.zeros_like(routes.offsets), points=points)
 

@@ -73,17 +73,18 @@ def evidence_of(network: Network, routes: Routes, heads: Array) -> Array:
     return np.insert(entries, driven.indptr[:-1], heads)
 
 
-def scan(evidence: Array, since_min: int, shocks: Array, city_level: Callable[[Floats], Floats]) -> Array:
-    """What follows `shocks`: a scan at the first arrival of each slot after `since_min`.
+def scan(earlier: Array, added: Array, shocks: Array, city_level: Callable[[Floats], Floats]) -> Array:
+    """What follows `shocks`: a scan at the first arrival of each slot, of the `added` evidence.
 
     It has an entry for each region with a shock, of its factor less 1. A lone 0 says that they are all over.
     """
+    evidence = np.concatenate([earlier, added])
     is_head = evidence["weight"] < 0
     heads, parts, owner = evidence[is_head], evidence[~is_head], is_head.cumsum()[~is_head] - 1
     keys, columns = np.unique(REGIONS_OF[parts["key"]], return_inverse=True)
     shares = csr_array((parts["weight"].repeat(len(SCALES)), (owner.repeat(len(SCALES)), columns.ravel())))
     known, levels = heads["known"].copy(), city_level(heads["slot"] * float(SLOT_S))
-    minutes = known[(np.diff(known // SLOT_MIN, prepend=0) > 0) & (known > since_min)]
+    minutes = known[(np.diff(known // SLOT_MIN, prepend=0) > 0) & (np.flatnonzero(is_head) >= len(earlier))]
     found, latest = [], shocks[(shocks["known"] == shocks["known"][-1:]) & (shocks["value"] != 0)]["key"]
     for minute, level in zip(minutes.tolist(), city_level(minutes * 60.0).tolist(), strict=True):
         first, stop = np.searchsorted(known, [minute - WINDOW_MIN, minute], "right")

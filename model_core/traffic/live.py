@@ -157,12 +157,9 @@ class LiveTraffic:
         heads["weight"] = -np.exp(outputs[:, 1:].clip(-3, 1)).sum(axis=1) / P10_TO_P90
         if not len(sound := np.flatnonzero(abs(heads["value"]) < UNIT_JUMP)):
             return {}
-        since_min, added = (
-            int(heads["known"][sound[0]]) - 1,
-            districts.evidence_of(self.network, routes.take(sound), heads[sound]),
-        )
-        earlier, shocks = (self._since(name, 60.0 * since_min) for name in ("drivers_errors", "regions"))
-        found = districts.scan(np.concatenate([earlier, added]), since_min, shocks, self._city_level)
+        added = districts.evidence_of(self.network, routes.take(sound), heads[sound])
+        earlier, shocks = (self._since(name, 60.0 * added["known"][0]) for name in ("drivers_errors", "regions"))
+        found = districts.scan(earlier, added, shocks, self._city_level)
         return {"drivers_errors": added, "regions": found}
 
     def district_effect(self, routes: Routes) -> Floats | None:

@@ -1,5 +1,6 @@
 """What a query may ask beyond one route from its start, and the request for a matrix."""
 
+import math
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from functools import lru_cache
@@ -72,31 +73,38 @@ def _query_keys(features: Features) -> frozenset[str]:
     return JOURNEY | {field.key for field in (*QUERY, *features)}
 
 
-def is_plain(columns: Collection[str], features: Features) -> bool:
-    """Whether a table's columns ask for no journey, and none looks like a field that it lacks."""
+def beyond_plain(columns: Collection[str], features: Features) -> set[str]:
+    """The columns of a table that ask for a journey, or look like a field."""
     others = set(columns) - plain_keys(features)
-    return JOURNEY.isdisjoint(others) and not any(meant(name, _query_keys(features)) for name in others)
+    return {name for name in others if name in JOURNEY or meant(name, _query_keys(features))}
 
 
 def journey_of(
     query: Mapping[str, Any], zone: ZoneInfo, features: Features
 ) -> tuple[Mapping[str, Any], Journey | None]:
     """The query for its route, which leaves at any `arrive_by`; and what else it asks, if anything."""
-    refuse_near_misses(query, _query_keys(features), plain_keys(features))
-    if not (given := {key: query[key] for key in JOURNEY - plain_keys(features) if query.get(key) is not None}):
+    # The names of a whole trip's fields are its team's affair.
+    refuse_near_misses(
+        query, JOURNEY | {"depart"} if "trip_id" in query else _query_keys(features), plain_keys(features)
+    )
+    if not (given := {key: query[key] for key in JOURNEY - plain_keys(features) if _is_given(query.get(key))}):
         return query, None
     if "position" in given:  # the heading is then the vehicle's present one
-        given["heading"], query = query.get("heading"), {**query, "heading": None}
+        heading, query = query.get("heading"), {**query, "heading": None}
+        given["heading"] = heading if _is_given(heading) else None
     journey = _converted(given, Journey)
     for stop in given.get("stops", ()):
-        refuse_near_misses(stop, _OF_STOP, _OF_STOP)
+        refuse_near_misses(stop if isinstance(stop, Mapping) else {}, _OF_STOP, _OF_STOP)
+    given |= {"depart": query["depart"]} if _is_given(query.get("depart")) else {}
     for field, others in {"position": ["progress_m"], "arrive_by": ["depart", "position", "progress_m"]}.items():
-        if field in given and (other := next((name for name in others if query.get(name) is not None), None)):
+        if field in given and (other := next((name for name in others if name in given), None)):
             raise QueryError(field, f"cannot be given with {other}")
     if journey.elapsed_s is not None and not journey.under_way:
         raise QueryError("elapsed_s", "needs a position or progress_m")
-    if query.get("depart") is not None:
+    if "depart" in given:
         journey.since_depart_s = journey.elapsed_s or 0
+    if journey.stops:
+        journey.elapsed_s = None  # it holds the dwells so far, so says nothing of the pace
     if journey.arrive_by is not None:
         return {**query, "depart": _seconds(journey.arrive_by, zone)}, journey
     if journey.position and all(query.get(key) is None for key in (*ROUTE_FORMS, "origin", "origin_lon")):
@@ -107,7 +115,8 @@ def journey_of(
 
 def sides_of(request: Mapping[str, Any], features: Features) -> Sides:
     refuse_near_misses(request, _query_keys(features) | set(Sides.__struct_fields__), plain_keys(features))
-    if other := next((key for key in sorted(JOURNEY - plain_keys(features)) if request.get(key) is not None), None):
+    unanswerable = "heading", *sorted(JOURNEY - plain_keys(features))
+    if other := next((key for key in unanswerable if _is_given(request.get(key))), None):
         raise QueryError(other, "cannot be asked of a matrix")
     sides = _converted({key: request.get(key) for key in Sides.__struct_fields__}, Sides)
     if (cells := len(sides.origins) * len(sides.destinations)) > MAX_CELLS:
@@ -117,6 +126,10 @@ def sides_of(request: Mapping[str, Any], features: Features) -> Sides:
     return sides
 
 
+def _is_given(value: object) -> bool:
+    return value is not None and not (isinstance(value, float) and math.isnan(value))
+
+
 def _converted[Struct](given: Mapping[str, Any], kind: type[Struct]) -> Struct:
     try:
         plain = {
@@ -124,7 +137,7 @@ def _converted[Struct](given: Mapping[str, Any], kind: type[Struct]) -> Struct:
             for key, value in given.items()
         }
         return msgspec.convert(plain, kind)
-    except (msgspec.ValidationError, TypeError, RecursionError) as error:
+    except (msgspec.ValidationError, TypeError, ValueError, RecursionError) as error:
         reason, _, place = str(error).partition(" - at `$.")
         raise QueryError(
             place.removesuffix("`"), f"is not valid: {reason[0].lower()}{reason[1:].replace('`', '')}"

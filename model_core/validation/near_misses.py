@@ -6,6 +6,8 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from dseta.model_core.errors import QueryError
 from dseta.model_core.events.fields import ENDS, POINTS, ROUTE_FORMS
 
@@ -22,8 +24,19 @@ LIKENESS, LONGEST = 0.83, 40
 def refuse_near_misses(query: Mapping[Any, Any], fields: frozenset[str], harmless: frozenset[str]) -> None:
     for key in query.keys() - fields - harmless:
         field = meant(key, fields) if isinstance(key, str) and len(key) <= LONGEST and query[key] is not None else None
-        if field and all(query.get(name) is None for name in ALTERNATIVES.get(field, [field])):
+        if (
+            field
+            and _could_be(query[key], field)
+            and all(query.get(name) is None for name in ALTERNATIVES.get(field, [field]))
+        ):
             raise QueryError(key, f"is not a field; did you mean {field}?")
+
+
+def _could_be(value: object, field: str) -> bool:
+    """`progress: "en route"` and `position_id: 3` are not misspelt."""
+    if field in ("position", "stops"):
+        return not np.isscalar(value)
+    return not (isinstance(value, str) and field.endswith(("_s", "_m", "_mm", "_km")) and not value[:1].isdigit())
 
 
 @lru_cache(maxsize=4096)

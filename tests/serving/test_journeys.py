@@ -1,6 +1,7 @@
 """Seeded properties of the queries that go beyond one route from its start."""
 
 from datetime import datetime
+from decimal import Decimal
 from itertools import pairwise
 
 import numpy as np
@@ -171,6 +172,25 @@ def test_stops_cut_a_given_route(etas, run):
     assert "stops[1].at lies over 50 m from the rest" in refusal(etas, query | {"stops": [second, first]})
 
 
+def test_a_tour_under_way_finds_its_stops_ahead_of_the_vehicle(etas, run):
+    out = max(run.queries, key=lambda each: len(each["links"]))
+    home = etas.predict({"origin": at_share(out, 1), "destination": at_share(out, 0), "explain": True})["links"]
+    tour, out_m = out | {"links": [*out["links"], *map(int, home)]}, etas.predict(out)["distance_m"]
+    stop = {"at": at_share(out, 0.01), "dwell_s": 60}  # passed on the way out, and due on the way home
+    left = etas.predict(tour | {"stops": [stop], "progress_m": out_m})
+    assert left["distance_m"] == pytest.approx(etas.predict(tour)["distance_m"] - out_m, abs=1)
+    assert left["stops"][0]["eta_s"] > 0.5 * etas.predict(out)["eta_s"]
+    late = tour | {"stops": [stop], "progress_m": out_m, "elapsed_s": 3000, "depart": out["depart"] - 3000}
+    assert etas.predict(late) == left
+
+
+def test_a_journey_does_not_depend_on_the_others_in_its_batch(etas, run, points):
+    query = run.queries[0] | {"driver_id": "José", "stops": [{"at": at_share(run.queries[0], 0.5)}]}
+    query |= {"origin": points[0], "destination": points[1], "position": [10.0115, 51.007]}
+    other = {"origin": points[2], "destination": points[3], "driver_id": "José", "explain": True}
+    assert etas.predict_batch([query, other])[0]["eta_s"] == pytest.approx(etas.predict(query)["eta_s"], rel=1e-5)
+
+
 def test_quantiles_never_cross_and_agree_with_the_interval(etas, run, points):
     tour = {"origin": points[0], "destination": points[1], "stops": [{"at": at} for at in points[2:9]]}
     for query in (tour, *run.queries, *(query | {"progress_m": 150} for query in run.queries)):
@@ -195,6 +215,8 @@ def test_the_parts_add_up_and_the_links_are_those_that_were_timed(etas, run, now
         assert sum(answer["parts_s"].values()) == pytest.approx(answer["eta_s"])
         assert answer["links"] == list(map(str, query["links"])) if "links" in query else len(answer["links"]) > 1
     assert etas.predict(tour | {"explain": True})["parts_s"]["dwell"] == 45
+    twice = between | {"stops": [{"at": points[2]}] * 2, "explain": True, "depart": now + 86_400}
+    assert abs(etas.predict(twice)["parts_s"]["live"]) < 0.01
     soon, tomorrow = (etas.predict(between | {"explain": True, "depart": now + s})["parts_s"] for s in (0, 86_400))
     assert abs(tomorrow["live"]) < 0.01 < abs(soon["live"]) < soon["usual"]
 
@@ -220,8 +242,11 @@ def test_a_near_miss_is_refused_by_name(etas, run, wrong, meant):
 def test_a_whole_trip_with_other_fields_is_a_query(etas):
     trip = tiny_city()[0].trips.row(-1, named=True)
     others = "fare department departure_gate arrival_time origin_zone destination_name driver_name vehicle_id steps"
-    others += " quantity quantities reading status positive link_count stop_reason"
-    assert etas.predict(trip | dict.fromkeys(others.split(), 1)) == etas.predict(trip)
+    others += " quantity quantities reading status positive link_count stop_reason position_id"
+    assert etas.predict(trip | {"driver_id": None, "driver": "Ann"} | dict.fromkeys(others.split(), 1)) == etas.predict(
+        trip | {"driver_id": None}
+    )
+    assert "eta_s" in etas.predict({"links": trip["links"], "progress": "en route"})
     assert "eta_s" in etas.predict({"links": trip["links"]} | dict.fromkeys(set(others.split()) - {"arrival_time"}, 1))
 
 
@@ -234,7 +259,12 @@ def test_a_whole_trip_with_other_fields_is_a_query(etas):
         ({"stops": [{"at": [0, 0]}]}, "stops[0].at lies over 960 m from any road"),
         ({"position": [51, 10]}, "lon and lat look swapped"),
         ({"position": [10, 51], "progress_m": 1}, "position cannot be given with progress_m"),
-        ({"progress_m": float("nan")}, "progress_m is not valid"),
+        ({"progress_m": float("inf")}, "progress_m is not valid"),
+        ({"position": "\ud800"}, "is not valid"),
+        (
+            {"links": None, "origin": [10, 51], "destination": [10, 51], "stops": [{"at": [10, 51]}], "progress_m": 1},
+            "needs a route",
+        ),
         ({"elapsed_s": 1}, "elapsed_s needs a position or progress_m"),
         ({"arrive_by": 1e9}, "arrive_by cannot be given with depart"),
         ({"arrive_by": "noon", "depart": None}, "arrive_by must be"),
@@ -253,3 +283,9 @@ def test_a_table_of_journeys_gains_their_columns(etas, run):
     table = etas.predict_batch(pa.Table.from_pylist([*queries, queries[0] | {"progress_m": -1.0}]))
     assert table.drop_columns("error").to_pylist()[:3] == etas.predict_batch(queries)
     assert table["error"][3]["field"].as_py() == "progress_m"
+    odd = pa.Table.from_pylist([run.queries[0] | {"quantiles": [0.5], "rain_mm": Decimal("0.5"), "progress_m": np.nan}])
+    odd = odd.drop_columns("depart").append_column(
+        "depart", pa.array([1727942401_000000001], pa.timestamp("ns", "UTC"))
+    )
+    assert etas.predict_batch(odd)["error"].null_count == 1
+    assert etas.predict_batch(pa.table({"quantiles": [[0.5]]}))["quantiles_s"].null_count == 1

@@ -16,6 +16,7 @@ from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.training import distillation
 from dseta.model_core.validation import events_of, network_of
 from dseta.replay_store.check import check
+from dseta.serving.predictor import Served
 from dseta.simulator import TINY
 from dseta.streams.engine import Engine
 from tests.support.engines import between, in_outbox, open_engine
@@ -104,6 +105,9 @@ def test_joined_and_renumbered_roads_keep_their_times_and_old_ids_through_a_cras
         eta_s = new.eta_s(worker(engine))
         assert_alike(eta_s, old.eta_s(before), within=0.02)
         assert old.eta_s(worker(engine)) == pytest.approx(eta_s, rel=1e-3)
+        query = {"links": old.asked["links"][0].to_list()}
+        plain, explained = Served(worker(engine), np.inf).answer([query, query | {"explain": True}])
+        assert explained["eta_s"] == pytest.approx(plain["eta_s"], rel=1e-4)
     with open_engine(tmp_path, new.network, **NO_HOURLY) as (engine, _):
         assert new.eta_s(worker(engine)) == pytest.approx(eta_s, rel=1e-5)
         old.feed(engine, CHANGE, TINY.time_of(2, 8))  # from a source that is yet to get the new map
