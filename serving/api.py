@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import msgspec
 import orjson
@@ -16,9 +15,10 @@ from dseta.model_core.validation.json_lists import count_items
 from dseta.model_core.validation.raw import NOT_AN_OBJECT
 from dseta.serving.answers import Answer, Readiness, Refusal
 from dseta.serving.http import Handlers, Response, error_response, json_response
+from dseta.serving.lanes import Lane
 from dseta.serving.metrics import ModelMetrics
 from dseta.serving.openapi import openapi_document
-from dseta.serving.predictor import Predictor, Served
+from dseta.serving.predictor import Predictor
 
 MAX_BATCH = 10_000
 MAX_QUERY_BYTES = 2**20
@@ -66,12 +66,9 @@ def eta_handlers(predictor: Predictor, registry: CollectorRegistry, shown: Colle
 
 
 class _Etas:
-    """A call to the model costs much more than a route in it, so the single queries that arrive together share one."""
-
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
-        self._matching, self._touring = (ThreadPoolExecutor(1, f"dseta-{job}") for job in ("match", "tour"))
-        self._waiting: dict[asyncio.Future[Answer | Refusal], Any] = {}  # the query that each is for
+        self._lanes = Lane(predictor), Lane(predictor, "dseta-search"), Lane(predictor, "dseta-tour")
 
     async def respond(self, body: bytes) -> Response:
         if not self._predictor.ready:
@@ -84,37 +81,8 @@ class _Etas:
             query = orjson.loads(body)
         except (orjson.JSONDecodeError, msgspec.DecodeError, RecursionError) as error:
             return error_response(400, f"the body is not JSON: {error}")
-        if _needs_matching(query):
-            (answer,) = await self._match(self._predictor.served(), [query])
-        else:
-            answer = await self._enqueue(query)
+        answer = await self._lanes[_effort(query)].answer(query)
         return json_response(answer, 422 if "error" in answer else 200)
-
-    def _match(self, served: Served, queries: list[Any]) -> asyncio.Future[list[Answer | Refusal]]:
-        """Off the loop, since the first route to be matched has an index of the whole map built."""
-        touring = any(isinstance(query, dict) and query.get("stops") for query in queries)  # a search for each leg
-        return asyncio.get_running_loop().run_in_executor(
-            self._touring if touring else self._matching, served.answer, queries
-        )
-
-    def _enqueue(self, query: Any) -> asyncio.Future[Answer | Refusal]:
-        loop = asyncio.get_running_loop()
-        if not self._waiting:
-            loop.call_soon(self._answer_waiting)
-        waiter = loop.create_future()
-        self._waiting[waiter] = query
-        return waiter
-
-    def _answer_waiting(self) -> None:
-        waiters, self._waiting = self._waiting, {}
-        try:
-            answers = self._predictor.served().answer(list(waiters.values()))
-        except Exception as error:
-            for waiter in waiters:
-                waiter.set_exception(error)
-        else:
-            for waiter, answer in zip(waiters, answers, strict=True):
-                waiter.set_result(answer)
 
     async def _respond_to_batch(self, body: bytes) -> Response:
         # Splitting makes an object of each item, and a body can hold millions.
@@ -129,7 +97,7 @@ class _Etas:
             if answers:
                 await asyncio.sleep(0)  # let other requests in
             parsed = [orjson.loads(memoryview(query)) for query in part]
-            answers += await self._match(served, parsed) if any(map(_needs_matching, parsed)) else served.answer(parsed)
+            answers += await self._lanes[max(map(_effort, parsed))].answer_batch(served, parsed)
         return json_response(answers)
 
 
@@ -158,9 +126,11 @@ class _Matrices:
             return error_response(422, error.reason, error.field)
 
 
-def _needs_matching(query: object) -> bool:
-    """Or a search, or several calls of the model."""
-    return isinstance(query, dict) and not (query.get("links") and JOURNEY.isdisjoint(query))
+def _effort(query: object) -> int:
+    """0 for a route; 1 if it takes matching, a search or several calls of the model; 2 for a search for each leg."""
+    if not isinstance(query, dict) or (query.get("links") and JOURNEY.isdisjoint(query)):
+        return 0
+    return 2 if query.get("stops") else 1
 
 
 def _slices(queries: list[msgspec.Raw]) -> Iterator[list[msgspec.Raw]]:

@@ -10,7 +10,8 @@ from dseta.model_core.accuracy.calibration import TAIL
 from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.errors import QueryError
 from dseta.model_core.events.records import Routes
-from dseta.model_core.journeys.legs import Leg, Legs
+from dseta.model_core.journeys.legs import Legs
+from dseta.model_core.journeys.timing import Leg
 from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.traffic.carry_over import carried_routes
 from dseta.model_core.validation.journeys import Journey
@@ -24,10 +25,8 @@ def answer_journeys(
     snapshot: Snapshot, routes: Routes, journeys: Sequence[Journey]
 ) -> list[dict[str, Any] | QueryError]:
     """Where a journey has `arrive_by`, its route's departure is that time."""
-    legs, depart = (
-        Legs.of(snapshot, carried_routes(routes, snapshot.network), journeys),
-        routes.depart + [journey.since_depart_s for journey in journeys],
-    )
+    legs = Legs.of(snapshot, carried_routes(routes, snapshot.network), journeys)
+    depart = routes.depart + [journey.since_depart_s for journey in journeys]
     good = np.array([row for row in range(len(routes)) if row not in legs.errors], np.int64)
     due = good[[journeys[row].arrive_by is not None for row in good]]
     depart[due] = departures(lambda rows, times: legs.timed(due[rows], times)[2], depart[due])
@@ -49,9 +48,8 @@ def departures(arrivals: Callable[[Ints, Floats], Floats], arrive_by: Floats) ->
         best[rows[closer]], least_s[rows[closer]] = times[closer], abs(late_s[closer])
         early[rows], late[rows] = np.where(late_s <= 0, (times, late[rows]), (early[rows], times))
         guess = np.floor(times - late_s)
-        depart[rows] = np.where(
-            (early[rows] < guess) & (guess < late[rows]), guess, np.floor((early[rows] + late[rows]) / 2)
-        )
+        middle = np.floor((early[rows] + late[rows]) / 2)
+        depart[rows] = np.where((early[rows] < guess) & (guess < late[rows]), guess, middle)
         rows = rows[(abs(late_s) > ON_TIME_S) & (late[rows] - early[rows] > 1)]
     return best
 
@@ -96,10 +94,6 @@ def _answer(
 
 def _like(given: object, time: datetime) -> object:
     """A number for a number, and text for text."""
-    return (
-        time
-        if isinstance(given, datetime)
-        else time.timestamp()
-        if isinstance(given, int | float | np.number)
-        else time.isoformat()
-    )
+    if isinstance(given, int | float | np.number):
+        return time.timestamp()
+    return time if isinstance(given, datetime) else time.isoformat()

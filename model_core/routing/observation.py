@@ -12,6 +12,7 @@ from dseta.model_core.events.records import Question, Routes, by_estimator, stac
 from dseta.model_core.roads.route_shape import shape_of
 from dseta.model_core.routing.questions import examples_of
 from dseta.model_core.settings import Ask
+from dseta.model_core.traffic.entries import district_entries, feed_entries, trip_entries, vote_entries
 from dseta.model_core.traffic.inputs import SHOCK_INPUTS, Inputs, link_time_sum
 from dseta.model_core.traffic.live import HINDSIGHT_S, Entries, LiveTraffic
 from dseta.model_core.traffic.profile import Profile, Profiles
@@ -39,7 +40,7 @@ def observe(
 
     The result is the same whether a span is taken in at once or a slot at a time.
     """
-    entries = traffic.feed_entries(readings, profiles[-1][1].driven)
+    entries = feed_entries(traffic, readings, profiles[-1][1].driven)
     traffic = traffic.extended(entries, since - HINDSIGHT_S)
     if trips.is_empty():
         return Observed(traffic, entries, pl.DataFrame())
@@ -60,7 +61,7 @@ def observe(
         return Observed(traffic, {**entries, **votes}, pl.DataFrame())
     witnesses = stacked(_with_inputs(traffic, *part) for part in telling)
     routes = Routes.of(witnesses)
-    slowdowns = traffic.trip_entries(witnesses, routes, shape_of(routes, traffic.network).share)
+    slowdowns = trip_entries(traffic, witnesses, routes, shape_of(routes, traffic.network).share)
     traffic = traffic.extended(slowdowns, since - HINDSIGHT_S)
     return Observed(traffic, {**entries, **votes, **slowdowns}, stacked(_with_inputs(traffic, *part) for part in parts))
 
@@ -71,8 +72,8 @@ def observe_errors(observed: Observed, outputs: Callable[[Inputs, Calendar], Flo
     on_record = within_hindsight(examples["depart"].to_numpy(), examples["time"].to_numpy())
     if len(telling := _closest(examples.filter(on_record)).sort("time", "trip_id")):
         inputs = Inputs.of(telling)
-        added = traffic.district_entries(
-            telling, inputs.routes, outputs(inputs, traffic.calendar) - inputs.of_routes[:, SHOCK_INPUTS]
+        added = district_entries(
+            traffic, telling, inputs.routes, outputs(inputs, traffic.calendar) - inputs.of_routes[:, SHOCK_INPUTS]
         )
         traffic, entries = traffic.extended(added, since - HINDSIGHT_S), {**entries, **added}
     if traffic.journals["regions"].size:
@@ -114,7 +115,7 @@ def _votes(traffic: LiveTraffic, witnesses: Parts) -> tuple[Entries, pl.Series]:
         shape, week_slots = shape_of(each, traffic.network), traffic.calendar.week_slots(each.depart)
         usual_s.append(profile.usual_s(traffic.network, each, shape, week_slots))
     trips = stacked(part for _, part in judged)
-    entries, trusted = traffic.vote_entries(trips, Routes.joined(routes), np.concatenate(usual_s))
+    entries, trusted = vote_entries(traffic, trips, Routes.joined(routes), np.concatenate(usual_s))
     return entries, trips["trip_id"].filter(~trusted)
 
 

@@ -5,22 +5,20 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import polars as pl
 
 from dseta.model_core.arrays import Array, Flags, Floats, Ints
 from dseta.model_core.arrays.kernels import kernel
-from dseta.model_core.events.calendar import DAY_S, HOUR_S, Calendar
+from dseta.model_core.events.calendar import HOUR_S, Calendar
 from dseta.model_core.events.fields import DRIVER
 from dseta.model_core.events.records import SLOT_S, Routes
-from dseta.model_core.roads.network import Network, pace_of
+from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.places import CELLS, places
 from dseta.model_core.roads.route_shape import Shape
 from dseta.model_core.traffic import districts
 from dseta.model_core.traffic.inputs import LIVE_OF_LINKS, LIVE_OF_ROUTES, SHOCK_INPUTS, STEP, Inputs, Link, Route
-from dseta.model_core.traffic.journal import ENTRY, SLOT_MIN, Journal, entries_of
+from dseta.model_core.traffic.journal import SLOT_MIN, Journal
 from dseta.model_core.traffic.profile import Profile
-from dseta.model_core.traffic.profile_fit import reading_weights
-from dseta.model_core.traffic.trust import BAND, UNIT_JUMP, WINDOW_MIN, Shock, annulment, vote
+from dseta.model_core.traffic.trust import WINDOW_MIN, Shock
 
 Entries = Mapping[str, Array]  # for each journal
 Shared = tuple[Floats, Floats]  # [AREA_INPUTS, areas] and [CORRIDOR_INPUTS, corridors]
@@ -30,8 +28,6 @@ AREA_INPUTS = np.array([Link.AREA_FEED_SLOWDOWN, Link.AREA_TRIP_SLOWDOWN, Link.A
 CORRIDOR_INPUTS = np.array([Link.CORRIDOR_SLOWDOWN_NOW, Link.CORRIDOR_SLOWDOWN])
 DRIVERS = 1 << 18
 FEED_PRIOR = 3  # the weight, in readings, of the belief that a link is as usual
-P10_TO_P90 = 2.56  # in standard deviations
-WILD = np.log(3)  # one trip that far off says more about its own stops than about the roads
 
 
 def _fading(short_min: float, long_min: float, gone_min: int) -> Floats:
@@ -88,7 +84,7 @@ class LiveTraffic:
         return replace(self, journals={**self.journals, **grown})
 
     def entries(self, earliest_read: float) -> Entries:
-        return {name: self._since(name, earliest_read) for name in FADING}
+        return {name: self.since(name, earliest_read) for name in FADING}
 
     def unshocked(self) -> LiveTraffic:
         return replace(self, journals={**self.journals, "shocks": Journal.empty(len(Shock))})
@@ -96,48 +92,11 @@ class LiveTraffic:
     def has_read(self, links: Ints, slots: Ints) -> Flags:
         return self.journals["link_feed"].holds(links, slots)
 
-    def feed_entries(self, readings: pl.DataFrame, profile: Profile) -> Entries:
-        """What `readings` add. A link keeps its pace, so that it can be set against any later profile."""
-        if readings.is_empty():
-            return {}
-        links, slots, known = (readings[name].to_numpy(writable=True) for name in ("link", "slot", "time"))
-        pace, weights = pace_of(readings["speed_kmh"].to_numpy()), reading_weights(readings["flow"].to_numpy())
-        slowdown = pace - profile.paces(self.network, links, self.calendar.week_slots(slots * float(SLOT_S)))[0]
-        # An area's pace is that of its metres, so a run of tiny links does not outvote a long one.
-        metres = weights * np.minimum(self.network.length_m[links], 200) / 100
-        areas = entries_of(places(self.network).area[links], known, slots, slowdown, metres)
-        return {"link_feed": entries_of(links, known, slots, pace, weights), "area_feed": _with_city(areas)}
-
-    def vote_entries(self, trips: pl.DataFrame, routes: Routes, usual_s: Floats) -> tuple[Entries, Flags]:
-        """What the trips say of the whole city, and which of them are trusted."""
-        votes = np.empty(len(trips), ENTRY)
-        votes["key"], votes["value"] = driver_keys(routes.labels), np.log(trips["duration_s"].to_numpy() / usual_s)
-        votes["known"], votes["slot"] = trips["time"].to_numpy() // 60, routes.depart // SLOT_S
-        order, trusted = np.lexsort([votes[name] for name in ("value", "key", "known")]), np.empty(len(votes), bool)
-        first = 60.0 * votes["known"].min()
-        earlier, shock = self.journals["drivers_votes"].since(first - 60 * WINDOW_MIN), self.shocks(np.array([first]))
-        votes, shocks = vote(earlier, votes[order], shock is not None and bool(shock.any()), self._by_feed)
-        trusted[order] = (votes["weight"] > 0) | (abs(votes["value"]) >= UNIT_JUMP)  # quarantine sees to those
-        return {"drivers_votes": votes, "shocks": shocks}, trusted
-
-    def annulling_entries(self, old: Profile, new: Profile, now: float) -> Entries:
-        """Where a new profile has taken a shock in, or a rollback has taken it out again."""
-        week_slots = self.calendar.week_slots(np.linspace(now, now + DAY_S, 1000))
-        links = np.linspace(0, len(self.network) - 1, 1000, dtype=np.int32)
-        before, after = (profile.paces(self.network, links, week_slots)[1].mean() for profile in (old, new))
-        return (
-            dict(zip(("drivers_votes", "shocks"), annulment(now), strict=True)) if abs(after - before) > BAND[0] else {}
-        )
-
-    def _by_feed(self, times: Floats) -> Floats:
-        *_, lately, weight = self._read("area_feed", np.full(len(times), CITY, np.int32), times)
-        return np.asarray(lately / (weight + 15))
-
     def shocks(self, times: Floats) -> Floats | None:
         """[times, Shock]; None, and at once, where there has lately been none."""
         fading = FADING["shocks"]
         if not self.journals["shocks"].size or not len(
-            entries := self._since("shocks", float(times.min(initial=np.inf)))
+            entries := self.since("shocks", float(times.min(initial=np.inf)))
         ):
             return None
         minutes, values = entries["known"][:: len(Shock)], entries["value"].reshape(-1, len(Shock))
@@ -146,64 +105,19 @@ class LiveTraffic:
         share = np.where(latest < 0, 0, np.append(fading, 0)[age.clip(0, len(fading))])
         return np.asarray(values[latest] * share[:, None], np.float32)
 
-    def district_entries(self, trips: pl.DataFrame, routes: Routes, outputs: Floats) -> Entries:
-        """What trips say of parts of the city. `outputs` are a model's for them, without any shock."""
-        heads = np.empty(len(trips), ENTRY)
-        heads["key"], heads["value"] = (
-            driver_keys(routes.labels),
-            np.log(trips["duration_s"].to_numpy()) - outputs[:, 0],
-        )
-        heads["known"], heads["slot"] = trips["time"].to_numpy() // 60, routes.depart // SLOT_S
-        heads["weight"] = -np.exp(outputs[:, 1:].clip(-3, 1)).sum(axis=1) / P10_TO_P90
-        if not len(sound := np.flatnonzero(abs(heads["value"]) < UNIT_JUMP)):
-            return {}
-        added = districts.evidence_of(self.network, routes.take(sound), heads[sound])
-        earlier, shocks = (self._since(name, 60.0 * added["known"][0]) for name in ("drivers_errors", "regions"))
-        found = districts.scan(earlier, added, shocks, self._city_level)
-        return {"drivers_errors": added, "regions": found}
-
     def district_effect(self, routes: Routes) -> Floats | None:
         """[routes, 3], to add to a model's outputs; None, and at once, where there has lately been no shock."""
-        if not self.journals["regions"].size or not len(shocks := self._since("regions", float(routes.depart.min()))):
+        if not self.journals["regions"].size or not len(shocks := self.since("regions", float(routes.depart.min()))):
             return None
         return districts.effect(shocks, self.network, routes)
 
-    def _since(self, name: str, earliest_read: float) -> Array:
+    def since(self, name: str, earliest_read: float) -> Array:
         return self.journals[name].since(earliest_read - MEMORY_S[name] - SLOT_S)
-
-    def _city_level(self, times: Floats) -> Floats:
-        shocks = self.shocks(times)
-        return np.zeros(len(times), np.float32) if shocks is None else shocks[:, Shock.LEVEL]
 
     def sight(self, times: Floats) -> Floats:
         """The share of the live inputs that counts."""
         shocks = self.shocks(times)
         return np.ones(len(times), np.float32) if shocks is None else 1 - shocks[:, Shock.BLINDNESS]
-
-    def trip_entries(self, trips: pl.DataFrame, routes: Routes, share: Floats) -> Entries:
-        """How much slower each trip was than its link-time sum, noted along its route and for its driver."""
-        known, duration_s = trips["time"].to_numpy(), trips["duration_s"].to_numpy()
-        slowdown = np.log(duration_s / trips["link_sum_s"].to_numpy())
-        slots = ((routes.depart + duration_s - 1) // SLOT_S).astype(np.int64)
-        # What a shock explains would otherwise linger here after it.
-        weights = np.maximum((abs(slowdown) < WILD) * self.sight(known), 1e-3)
-        slowdown = np.clip(slowdown, -0.7, 0.7)
-        owner = np.repeat(np.arange(len(routes)), np.diff(routes.offsets))
-        metres = share * self.network.length_m[routes.links] + 1e-3
-        part = metres / np.add.reduceat(metres, routes.offsets[:-1])[owner]
-        along = known[owner], slots[owner], slowdown[owner]
-        where = places(self.network)
-        areas = entries_of(where.area[routes.links], *along, weights[owner] * part)
-        driven = routes.labels[:, DRIVER] != 0
-        return {
-            "link_trips": entries_of(routes.links, *along, weights[owner]),
-            "area_trips": _with_city(areas),
-            "corridor_trips": entries_of(where.corridor[routes.links], *along, weights[owner] * part),
-            "city_trips": entries_of(np.zeros_like(slots), known, slots, slowdown, weights),
-            "drivers": entries_of(
-                *(column[driven] for column in (driver_keys(routes.labels), known, slots, slowdown, weights))
-            ),
-        }
 
     def shared_inputs(self, time: float) -> Shared:
         """Those of every area and of every corridor, for encoding a whole city."""
@@ -211,13 +125,13 @@ class LiveTraffic:
         return self._area_inputs(keys[:CELLS], times[:CELLS]), self._corridor_inputs(keys, times)
 
     def _corridor_inputs(self, corridors: Ints, times: Floats) -> Floats:
-        now, now_weight, lately, weight = self._read("corridor_trips", corridors, times)
+        now, now_weight, lately, weight = self.read("corridor_trips", corridors, times)
         return np.array([now / (now_weight + 1), lately / (weight + 1)])
 
     def _area_inputs(self, areas: Ints, times: Floats) -> Floats:
         """[AREA_INPUTS, areas]: what the links of an area have in common."""
-        now, now_weight, *_ = self._read("area_feed", areas, times)
-        *_, lately, weight = self._read("area_trips", areas, times)
+        now, now_weight, *_ = self.read("area_feed", areas, times)
+        *_, lately, weight = self.read("area_trips", areas, times)
         return np.array([now / (now_weight + 15), lately / (weight + 1), np.log1p(weight)])
 
     def link_inputs(
@@ -229,11 +143,11 @@ class LiveTraffic:
         feed_pace, inputs[Link.USUAL_PACE] = profile.paces(self.network, links, week_slots)
         inputs[Link.USAGE] = profile.usage[links]
 
-        now, now_weight, lately, weight = self._read("link_feed", links, times)
+        now, now_weight, lately, weight = self.read("link_feed", links, times)
         inputs[Link.FEED_SLOWDOWN_NOW] = (now - now_weight * feed_pace) / (now_weight + 1.5)
         inputs[Link.FEED_SLOWDOWN] = (lately - weight * feed_pace) / (weight + FEED_PRIOR)
         inputs[Link.FEED_WEIGHT] = np.log1p(weight)
-        *_, lately, weight = self._read("link_trips", links, times)
+        *_, lately, weight = self.read("link_trips", links, times)
         inputs[Link.TRIP_SLOWDOWN] = lately / (weight + 3)
         inputs[AREA_INPUTS] = shared[0].take(area, axis=1) if shared else self._area_inputs(area, times)
         inputs[CORRIDOR_INPUTS] = shared[1].take(corridor, axis=1) if shared else self._corridor_inputs(corridor, times)
@@ -257,7 +171,7 @@ class LiveTraffic:
         of_links = self.link_inputs(profile, routes.links, routes.depart.repeat(counts), week_slots.repeat(counts))
         return Inputs(routes, of_links, self.route_inputs(profile, routes, shape, week_slots))
 
-    def _read(self, name: str, keys: Ints, times: Floats) -> Floats:
+    def read(self, name: str, keys: Ints, times: Floats) -> Floats:
         return self.journals[name].read(keys, times, FADING[name]).T
 
 
@@ -289,9 +203,3 @@ def driver_keys(labels: Ints) -> Ints:
     for route, key in enumerate(labels[:, DRIVER]):
         keys[route] = key and key % (DRIVERS - 1) + 1
     return keys
-
-
-def _with_city(areas: Array) -> Array:
-    city = entries_of(np.full(len(areas), CITY), areas["known"] * 60.0, areas["slot"], areas["value"], areas["weight"])
-    both = np.concatenate([areas, city])
-    return both[np.argsort(both["known"], kind="stable")]

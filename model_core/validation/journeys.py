@@ -55,10 +55,8 @@ class Sides(msgspec.Struct):
     destinations: Points
 
 
-JOURNEY, _OF_STOP = (
-    frozenset(Journey.__struct_fields__) - {"heading", "started", "since_depart_s"},
-    frozenset(Stop.__struct_fields__),
-)
+JOURNEY = frozenset(Journey.__struct_fields__) - {"heading", "started", "since_depart_s"}
+_OF_STOP = frozenset(Stop.__struct_fields__)
 ROUTE_KEYS = frozenset({*ROUTE_FORMS, *ENDS, *POINTS, "as_driven", "start_offset_m", "end_offset_m"})
 
 

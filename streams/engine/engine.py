@@ -30,6 +30,7 @@ from dseta.model_core.roads.network import Network
 from dseta.model_core.routing.observation import observe, observe_errors
 from dseta.model_core.settings import LearningSettings
 from dseta.model_core.traffic.carry_over import carried_readings, carried_traffic, carried_trips
+from dseta.model_core.traffic.entries import annulling_entries
 from dseta.model_core.traffic.live import HINDSIGHT_S, MEMORY_S, Entries, LiveTraffic
 from dseta.model_core.traffic.probes import readings_from
 from dseta.model_core.training.context import TrainingContext
@@ -387,7 +388,7 @@ class Engine:
         calibration = live.calibration if release.grown_on == live.release.grown_on else Calibration()
         now, old, new = self.now or 0, live.release.profile, release.profile
         self._timeline.serve(transaction, now, release, calibration)
-        if new is not old and (entries := self._traffic.annulling_entries(old, new, now)):  # a checkpoint follows
+        if new is not old and (entries := annulling_entries(self._traffic, old, new, now)):  # a checkpoint follows
             self._traffic = self._traffic.extended(entries, now - HINDSIGHT_S)
             transaction.put(self.store.slots, numbered(now + 1), self.snapshot().slot_payload(entries))
 

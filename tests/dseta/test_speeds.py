@@ -14,6 +14,7 @@ from dseta.model_core.events.messages import Update
 from dseta.model_core.events.records import SLOT_S
 from dseta.model_core.releases.release import Estimator
 from dseta.model_core.roads.map_changes import MapChange
+from dseta.model_core.traffic.entries import feed_entries
 from dseta.model_core.traffic.journal import ENTRY
 from dseta.model_core.traffic.trust import Shock
 from dseta.model_core.validation import network_of
@@ -39,7 +40,7 @@ def jammed(snapshot):
     """On its first link."""
     reading = pl.DataFrame({"link": 1, "slot": int(START // SLOT_S) - 1, "time": START - 60, "speed_kmh": 3.0})
     reading = reading.with_columns(pl.col("link").cast(pl.Int32), flow=20.0)
-    return with_entries(snapshot, snapshot.traffic.feed_entries(reading, snapshot.release.profile))
+    return with_entries(snapshot, feed_entries(snapshot.traffic, reading, snapshot.release.profile))
 
 
 def shocked(snapshot, factor):

@@ -56,6 +56,17 @@ def test_single_queries_of_one_loop_turn_share_a_call_and_get_their_own_answers(
     assert sizes == [len(queries)]
 
 
+def test_single_queries_that_wait_for_a_thread_share_a_call_too(run, monkeypatch):
+    predictor, sizes, answer = run.predictor(), [], Served.answer
+    queries = [query | {"progress_m": 100 * (number - 1)} for number, query in enumerate(run.queries)]
+    expected = about(predictor.predict_batch(queries))
+    monkeypatch.setattr(Served, "answer", lambda self, batch: sizes.append(len(batch)) or answer(self, batch))
+    assert [
+        body for _, body in respond_to_all(predictor, [json.dumps(query).encode() for query in queries])
+    ] == expected
+    assert sizes == [len(queries)]
+
+
 def test_a_large_batch_lets_other_work_in_and_still_sees_one_version(run):
     first, second = run.of_kind("base")[-2:]
     predictor, order = run.predictor([first]), []

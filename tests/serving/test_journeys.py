@@ -140,6 +140,11 @@ def test_a_vehicle_off_its_route_is_routed_anew_and_does_not_start_again(etas, r
     assert 0.8 < etas.predict(fresh | {"origin": None, "position": position})["eta_s"] / new_trip["eta_s"] < 1
 
 
+def test_a_round_trip_under_way_has_the_way_back_left(etas, now, points):
+    home = {"position": points[1], "destination": points[0], "depart": now}
+    assert etas.predict(home | {"origin": points[0]})["eta_s"] == pytest.approx(etas.predict(home)["eta_s"], rel=1e-4)
+
+
 def test_each_leg_leaves_when_the_one_before_it_ends(etas, now, points):
     stops = [{"at": at, "dwell_s": 400 * number} for number, at in enumerate(points[1:6])]
     tour = etas.predict({"origin": points[0], "destination": points[6], "stops": stops, "depart": now})

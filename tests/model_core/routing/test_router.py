@@ -16,6 +16,7 @@ from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.roads.line_graph import Turn, line_graph
 from dseta.model_core.routing.questions import between_points
 from dseta.model_core.routing.router import HASTE, U_TURN_S, quickest
+from dseta.model_core.traffic.entries import feed_entries
 from dseta.model_core.validation import events_of, network_of
 from dseta.model_core.validation.queries import parse_queries
 from dseta.serving.predictor import Served
@@ -96,7 +97,7 @@ def test_it_avoids_a_jam_while_that_lasts():
     snapshot, straight = untrained(network := grid()), route((0, 400), (1400, 400))
     slots = pl.DataFrame({"slot_start": START - 300 * np.arange(2, 6), "speed_kmh": 2, "flow": 9})
     jam = events_of(network, UTC, None, slots.join(pl.DataFrame({"link_id": straight[2:5]}), how="cross")).readings
-    entries = snapshot.traffic.feed_entries(jam, snapshot.release.profile)
+    entries = feed_entries(snapshot.traffic, jam, snapshot.release.profile)
     jammed = replace(snapshot, traffic=snapshot.traffic.extended(entries, 0))
     assert not set(way(jammed, (100, 400), (1300, 400))) & set(straight[2:5])
     assert way(jammed, (100, 400), (1300, 400), depart=START + 7200) == straight
@@ -141,7 +142,7 @@ def test_a_bad_point_is_an_error_of_its_query_alone(change, field, reason):
     assert before == after == pytest.approx(answers(snapshot, GOOD)[0])
     assert bad["error"]["field"] == field
     assert reason in bad["error"]["reason"]
-    table = Served(snapshot, np.inf).answer_table(pa.Table.from_pylist([GOOD | change, GOOD]))
+    table = Served(snapshot, np.inf).answerer().answer_table(pa.Table.from_pylist([GOOD | change, GOOD]))
     assert table["error"].to_pylist() == [bad["error"], None]
 
 
