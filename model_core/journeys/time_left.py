@@ -18,7 +18,8 @@ from dseta.model_core.validation.journeys import Journey
 
 END_M = 100.0  # over which a vehicle pulls out, and comes to a stop
 DETOURS_AHEAD = 1.07  # a power on the share of a plan that is left, since the chances of a detour run out sooner
-SHARED = 0.2  # the part of a trip's variance that is its pace throughout, and not its luck on the way
+SHARED = 0.3  # the part of a trip's variance that all its stretches share
+LASTING = 0.2  # the part that the time so far reveals
 FURTHEST_PACE = 1.0  # as a logarithm; a longer delay was a stop, and says little of the rest
 WIDEST = 2.0  # of a half interval, as a logarithm
 
@@ -100,7 +101,7 @@ def time_left(whole: Floats, rest: Floats, elapsed_s: Floats) -> Floats:
     A stretch's error is the trip's pace and its own luck, which evens out over a longer one.
     """
     eta_s, done = whole[:, 0], np.maximum(1 - rest, 0)
-    trust = np.where(np.isnan(elapsed_s), 0, SHARED * done / (SHARED * done + 1 - SHARED))
+    trust = np.where(np.isnan(elapsed_s), 0, LASTING * done / (LASTING * done + 1 - LASTING))
     pace = np.log((np.nan_to_num(elapsed_s) + 1e-9) / (eta_s * done + 1e-9)).clip(-FURTHEST_PACE, FURTHEST_PACE)
     scale = np.sqrt(SHARED * (1 - trust) + (1 - SHARED) / np.maximum(rest, 1e-9))
     widths = np.clip(np.log(whole / whole[:, :1]) * scale[:, None], -WIDEST, WIDEST)
