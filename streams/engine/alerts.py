@@ -20,7 +20,7 @@ from dseta.model_core.training.history import Segment
 from dseta.model_core.training.quarantine import Findings
 
 SHORTEST_SILENCE_S = 3 * HOUR_S
-DISTRICT_FACTOR = 1.5
+DISTRICT_FACTOR = math.exp(BAND[1])  # as for the whole city
 Alerts = Iterator[tuple[str, str]]
 
 
