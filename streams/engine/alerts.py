@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import polars as pl
@@ -54,7 +54,8 @@ def of_districts(traffic: LiveTraffic, release: Release, end: int) -> Alerts:
     network, factors_at = traffic.network, partial(link_factors, traffic.journals["regions"], traffic.network)
     if (factors := factors_at(end)).max() <= DISTRICT_FACTOR:
         return
-    before = np.max([factors_at(time) for time in range(end - HINDSIGHT_S, end - HOUR_S + 1, HOUR_S // 2)], axis=0)
+    earlier = range(end - HINDSIGHT_S, end - HOUR_S + 1, HOUR_S // 2)
+    before: Floats = reduce(np.maximum, map(factors_at, earlier))
     if (slowed := _new(network, factors, before)).any():
         link = int((slowed * (1 + release.profile.usage) * factors).argmax())
         lon, lat = network.unproject(places(network).middle[[link]])[0]
