@@ -146,14 +146,14 @@ def _fit(
 
 
 def link_factors(journal: Journal, network: Network, end: int) -> Floats:
-    """Each link's factor against the quicker links', on average over the half hour before `end`."""
+    """Each link's factor against the typical link's, on average over the half hour before `end`."""
     shocks = journal.since(end - 6 * SLOT_S)
     shocks = shocks[shocks["known"] <= end // 60]
     if not len(shocks):
         return np.ones(len(network))
     extra = np.bincount(shocks["key"], shocks["value"], REGIONS) / 6
     factors = np.maximum(1 + extra[REGIONS_OF].sum(axis=1), QUICKEST)[patches(network)]
-    return np.asarray(factors / np.quantile(factors, 0.25))  # a district may be much of a small town
+    return np.asarray(factors / np.median(factors))
 
 
 def effect(shocks: Array, network: Network, routes: Routes) -> Floats:

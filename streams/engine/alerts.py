@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial, reduce
 
 import numpy as np
 import polars as pl
@@ -15,13 +14,13 @@ from dseta.model_core.releases.release import Release
 from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.places import places
 from dseta.model_core.traffic.districts import link_factors
-from dseta.model_core.traffic.live import HINDSIGHT_S, LiveTraffic, driver_keys
+from dseta.model_core.traffic.live import LiveTraffic, driver_keys
 from dseta.model_core.traffic.trust import BAND, UNIT_JUMP
 from dseta.model_core.training.history import Segment
 from dseta.model_core.training.quarantine import Findings
 
 SHORTEST_SILENCE_S = 3 * HOUR_S
-DISTRICT_FACTOR = math.exp(BAND[1])  # as for the whole city
+DISTRICT_FACTOR = 1.5
 Alerts = Iterator[tuple[str, str]]
 
 
@@ -51,13 +50,9 @@ def of_districts(traffic: LiveTraffic, release: Release, end: int) -> Alerts:
     """A large slowdown in a part of the city is told of as it begins, by the busiest road in it."""
     if not release.grown_on:  # what is usual is not yet known
         return
-    network, factors_at = traffic.network, partial(link_factors, traffic.journals["regions"], traffic.network)
-    if (factors := factors_at(end)).max() <= DISTRICT_FACTOR:
-        return
-    earlier = range(end - HINDSIGHT_S, end - HOUR_S + 1, HOUR_S // 2)
-    before: Floats = reduce(np.maximum, map(factors_at, earlier))
-    if (slowed := _new(network, factors, before)).any():
-        link = int((slowed * (1 + release.profile.usage) * factors).argmax())
+    factors, before = (link_factors(traffic.journals["regions"], traffic.network, at) for at in (end, end - HOUR_S))
+    if factors.max() > DISTRICT_FACTOR and (slowed := _new(traffic.network, factors, before)).any():
+        network, link = traffic.network, int((slowed * (1 + release.profile.usage) * factors).argmax())
         lon, lat = network.unproject(places(network).middle[[link]])[0]
         where = f"the link {network.links['link_id'][link]!r} at {lon:.4f}, {lat:.4f}"
         took = f"trips there take {factors[link]:.2g} times as long as elsewhere"
@@ -65,7 +60,7 @@ def of_districts(traffic: LiveTraffic, release: Release, end: int) -> Alerts:
 
 
 def _new(network: Network, factors: Floats, before: Floats) -> Flags:
-    """The slowed links, but for those whose district had some in the last hours."""
+    """The slowed links, but for those whose district had some an hour ago."""
     district = places(network).district
     return (factors > DISTRICT_FACTOR) & ~np.isin(district, district[before > DISTRICT_FACTOR**0.5])
 

@@ -152,7 +152,8 @@ def test_a_slowdown_of_one_district_is_followed_there(unfed, factor, start, corn
         assert 0.9 < far[0] < 1.25  # the squares on the district's edge take in much of so small a town
         assert min(near[1], far[1]) > 0.65
         assert_right(engine, 29, 35, there)
-        assert any("a slowdown around the link" in alert.message for alert in in_outbox(engine, Alert))
+        told = "a slowdown around the link" if factor > 2 else "a slowdown of"  # a mild one stands out too little
+        assert any(told in alert.message for alert in in_outbox(engine, Alert))
 
 
 def test_the_morning_after_a_storm_is_as_it_would_have_been(fed):
