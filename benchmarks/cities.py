@@ -1,5 +1,6 @@
 """Simulated cities that are being served, for the benchmarks of speed. Each is made once, and kept in the cache."""
 
+import sys
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -8,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 import polars as pl
+import torch
 
 from dseta.model_core.events.messages import Update
 from dseta.model_core.settings import LearningSettings
@@ -25,6 +27,13 @@ FIRST_HOUR, TRAINED_AT, LAST_HOUR = 5, 8, 10
 class ServedCity:
     updates: list[Update]  # a base with the first model, then two hours of slots and hourly updates
     trips: pl.DataFrame  # of those five hours, as a user has them
+
+
+def at_each_size(measure):
+    """On one thread, for the numbers of links on the command line or else for `SIZES`."""
+    torch.set_num_threads(1)
+    for links in map(int, sys.argv[1:] or SIZES):
+        measure(links)
 
 
 def served_city(links):

@@ -3,7 +3,6 @@
 Each contender starts from the same queries, with the user's own link ids, and validates them.
 """
 
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -14,7 +13,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from benchmarks.cities import SIZES, served_city
+from benchmarks.cities import at_each_size, served_city
 from dseta.model_core.arrays import nest
 from dseta.model_core.events.records import TRIPS
 from dseta.model_core.models.batch import LinkBatch, RouteBatch
@@ -158,11 +157,5 @@ def measure(links):
     print(f"  p99: {1e6 * quiet_s:.0f} µs quiet, {1e6 * busy_s:.0f} µs with updates ({busy_s / quiet_s:.1f}x)")
 
 
-def main():
-    torch.set_num_threads(1)
-    for links in map(int, sys.argv[1:] or SIZES):
-        measure(links)
-
-
 if __name__ == "__main__":
-    main()
+    at_each_size(measure)

@@ -1,16 +1,14 @@
 """Each kind of query, one at a time, in the library and over HTTP: `python -m benchmarks.queries [LINKS...]`."""
 
-import sys
 from contextlib import closing
 from http.client import HTTPConnection
 
 import numpy as np
 import orjson
 import polars as pl
-import torch
 from prometheus_client import CollectorRegistry
 
-from benchmarks.cities import SIZES, served_city
+from benchmarks.cities import at_each_size, served_city
 from benchmarks.library import best_s
 from dseta.model_core.matching.snapping import places_at, point_of
 from dseta.serving.api import eta_handlers
@@ -71,11 +69,5 @@ def measure(links):
             print(f"  {kind}: {', '.join(times)}", flush=True)
 
 
-def main():
-    torch.set_num_threads(1)
-    for links in map(int, sys.argv[1:] or SIZES):
-        measure(links)
-
-
 if __name__ == "__main__":
-    main()
+    at_each_size(measure)

@@ -1,13 +1,11 @@
 """Queries of two points, through the library: `python -m benchmarks.routing [LINKS...]`."""
 
-import sys
 import time
 from dataclasses import replace
 
 import numpy as np
-import torch
 
-from benchmarks.cities import SIZES, served_city
+from benchmarks.cities import at_each_size, served_city
 from benchmarks.library import best_s
 from dseta.model_core.matching.snapping import places_at, point_of
 from dseta.model_core.routing import router
@@ -38,11 +36,5 @@ def measure(links):
         print(f"  {name}, {km:.0f} km: {', '.join(times)}", flush=True)
 
 
-def main():
-    torch.set_num_threads(1)
-    for links in map(int, sys.argv[1:] or SIZES):
-        measure(links)
-
-
 if __name__ == "__main__":
-    main()
+    at_each_size(measure)

@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 
 from dseta.model_core.arrays import Array, Floats, Ints, flatten, nest, nest_or_null, offsets_of
-from dseta.model_core.events.fields import END, START
 from dseta.model_core.events.records import READINGS, Routes, Ways
 from dseta.model_core.roads.network import CRAWL_KMH, Network
 from dseta.model_core.roads.successors import carried_ways, mean_by, outdated, successors
@@ -16,7 +15,7 @@ _OFFSETS = ["start_offset_m", "end_offset_m"]
 
 def carried_routes(routes: Routes, network: Network) -> Routes:
     while outdated(network, routes.links):
-        ways, _ = carried_ways(network, Ways(routes.links, routes.offsets, routes.numbers[:, [START, END]]))
+        ways, _ = carried_ways(network, routes.ways())
         routes = routes.with_ways(np.arange(len(routes)), ways)
     return routes
 
