@@ -139,7 +139,7 @@ def ablations(count=3):
             for name, (kind, stratify) in ({"link-time sum": (None, None)} | tried).items():
                 started, model = time.perf_counter(), selection.first_model(context, "link-sum")
                 if kind:
-                    model = kind(network, torch.Generator().manual_seed(first), ())
+                    model = kind(network, np.random.default_rng(first), ())
                     selection.revise(
                         context, thin_training.train(model, context, context.trips(context.segments), stratify)
                     )

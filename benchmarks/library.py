@@ -14,10 +14,12 @@ import polars as pl
 import torch
 
 from benchmarks.cities import at_each_size, served_city
+from benchmarks.forward_pass import forward, torch_model
 from dseta.model_core.arrays import nest
 from dseta.model_core.events.records import TRIPS
 from dseta.model_core.models.batch import LinkBatch, RouteBatch
 from dseta.model_core.roads.route_shape import shape_of
+from dseta.model_core.training.tensors import on_torch
 from dseta.model_core.validation.queries import parse_queries
 from dseta.peers import boosting, features
 from dseta.serving.predictor import Predictor
@@ -30,8 +32,7 @@ def routes_of(served, queries):
 
 
 def plain(served, queries):
-    """The whole model on each route's own links, with no padding."""
-    return served.snapshot.answer(served.snapshot.inputs(routes_of(served, queries)))
+    return forward(served.snapshot, routes_of(served, queries))
 
 
 @torch.inference_mode()
@@ -45,24 +46,24 @@ def padded(served, queries, size):
         inputs = traffic.inputs(snapshot.release.profile, part, shape)
         links = LinkBatch.of(network, part.links, inputs.of_links, week_slots.repeat(np.diff(part.offsets)))
         batch = RouteBatch.of(network, part, shape, inputs.of_routes, week_slots)
-        answers.append(snapshot.release.model(*pad(links, batch)).numpy())
+        answers.append(torch_model(snapshot)(*map(on_torch, pad(links, batch))).numpy())
     return snapshot.calibration.seconds(np.concatenate(answers), routes.question)
 
 
 def pad(links, routes):
-    counts = routes.offsets.diff()[:, None]
-    steps = torch.arange(int(counts.max()))
-    at = (routes.offsets[:-1, None] + torch.minimum(steps, counts - 1)).flatten()
-    share, stretches = routes.share[at] * (steps < counts).flatten(), routes.stretches[at]
-    links = type(links)(*(column.index_select(0, at) for column in vars(links).values()))
-    return links, replace(routes, offsets=torch.arange(len(counts) + 1) * len(steps), share=share, stretches=stretches)
+    counts = np.diff(routes.offsets)[:, None]
+    steps = np.arange(counts.max())
+    at = (routes.offsets[:-1, None] + np.minimum(steps, counts - 1)).ravel()
+    share, stretches = routes.share.take(at) * (steps < counts).ravel(), routes.stretches.take(at)
+    links = type(links)(*(column.take(at, 0) for column in vars(links).values()))
+    return links, replace(routes, offsets=np.arange(len(counts) + 1) * len(steps), share=share, stretches=stretches)
 
 
 def boosted(served, trips):
     """The peer of `--compare`. Its links' times and its features of recent errors are taken as given, at no cost."""
     snapshot, calendar = served.snapshot, served.snapshot.traffic.calendar
 
-    of_links = snapshot.table.rows[0][:, :3].numpy().copy()  # three numbers a link, which it too would have at hand
+    of_links = snapshot.table.rows[0][:, :3].copy()  # three numbers a link, which it too would have at hand
 
     def described(queries):
         routes = routes_of(served, queries)

@@ -29,6 +29,7 @@ from dseta.model_core.traffic.inputs import link_time_sum
 from dseta.model_core.training.context import TrainingContext
 from dseta.model_core.training.history import Segment
 from dseta.model_core.training.optimizer import fit, loss_of
+from dseta.model_core.training.tensors import on_torch
 from dseta.replay_store.store import Store
 from dseta.streams.files.readers import read_events
 from dseta.streams.trainer import delegate
@@ -48,7 +49,7 @@ def stored_examples(links, snapshot):
 
 
 def ours(model):
-    return lambda batches: fit(model, model, batches, TIMED_TRIPS, 1)
+    return lambda batches: fit(model, batches, TIMED_TRIPS, 1)
 
 
 def padded_sums(values, weights, offsets):
@@ -56,22 +57,24 @@ def padded_sums(values, weights, offsets):
 
 
 def looked_up(table, rows):
-    return torch.embedding(table.weight, rows, sparse=True)
+    return torch.embedding(table.weight, torch.from_numpy(rows), sparse=True)
 
 
 def padded(model):
     """The same model on torch's own operators, with dense gradients and one fused Adam for all the weights."""
-    adam = torch.optim.Adam(model.train().parameters(), fused=True)
-    dense = {table.weight: torch.zeros_like(table.weight) for table in model.modules() if isinstance(table, Embedding)}
+    model = on_torch(model)
+    model.dropping = True
+    adam = torch.optim.Adam([weight.requires_grad_() for weight in model.weights().values()], fused=True)
+    dense = {table.weight: torch.zeros_like(table.weight) for table in model.layers(Embedding)}
 
-    @patch("dseta.model_core.models.operators.has_kernel", lambda _: False)
+    @patch.object(Embedding, "lookups", [])
     @patch("dseta.model_core.models.base.run_sums", padded_sums)
     @patch("dseta.model_core.models.layers.run_sums", padded_sums)
-    @patch.object(Embedding, "forward", looked_up)
+    @patch.object(Embedding, "__call__", looked_up)
     def train(batches):
         for batch in batches:
             links, routes = pad(batch.links, batch.routes)
-            loss_of(model, replace(batch, links=links, routes=routes), None, 0).backward()
+            loss_of(model, on_torch(replace(batch, links=links, routes=routes)), None, 0).backward()
             for weight, gradient in dense.items():
                 weight.grad = gradient.zero_().add_(weight.grad)
             adam.step()

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from dseta.serving.subscriber import LivePredictor as LivePredictor
     from dseta.serving.subscriber import Subscriber as Subscriber
 else:
-    # Imported on first use, since torch takes seconds.
+    # Imported on first use, since numba and polars take a second.
     _EXPORTS = {
         "dseta.model_core.errors": ["DsetaError", "FormatError", "InputError", "QueryError"],
         "dseta.serving.answers": ["Answer", "Matrix", "Refusal"],

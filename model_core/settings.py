@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 AUTO: Final = "auto"
 Ask = Literal["planned", "points", "driven"]
-# Each kind of model and its class, which is named since importing it takes torch. `auto` prefers the earlier ones.
+# Each kind of model and its class, which is imported when it is needed. `auto` prefers the earlier ones.
 KINDS = {
     "dagrn": "dseta.model_core.models.dagrn:Dagrn",
     "dagrn-published": "dseta.model_core.models.dagrn:PublishedDagrn",

@@ -24,9 +24,8 @@ def run_pool(cluster: Cluster, settings: HttpSettings, count: int) -> None:
     """Returns after SIGTERM or SIGINT, once the children have drained. Raises if one of them ends before that."""
     address, files = checked_address(settings, takes_events=False), [nameless_file() for _ in range(count + 1)]
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    for library in ("numba", "scipy.optimize", "torch"):  # over 300 MB, which the processes then share
+    for library in ("numba", "scipy.linalg"):  # which the processes then share
         import_module(library)
-    import_module("torch").set_num_threads(1)
     gc.freeze()
     children: dict[ForkProcess, Connection] = {}
     stopping = threading.Event()

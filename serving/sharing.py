@@ -16,7 +16,6 @@ from typing import Any, cast
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import torch
 
 from dseta.model_core.arrays import Array
 from dseta.model_core.roads.network import Network
@@ -87,16 +86,12 @@ class Exporter(Importer):
 
 
 class _Pickler(pickle.Pickler):
-    """Tensors and frames would pickle their bytes; as numpy and Arrow, they hand over their buffers."""
+    """Frames would pickle their bytes; as Arrow, they hand over their buffers."""
 
     def persistent_id(self, value: object) -> str | None:
         return "network" if isinstance(value, Network) else None
 
     def reducer_override(self, value: object) -> Any:
-        if isinstance(value, torch.nn.Parameter):
-            return torch.nn.Parameter, (value.data, value.requires_grad)
-        if isinstance(value, torch.Tensor):
-            return torch.from_numpy, (value.numpy(),)
         if isinstance(value, pl.DataFrame):
             return _frame, (pickle.PickleBuffer(value.write_ipc_stream(None).getbuffer()),)
         return NotImplemented

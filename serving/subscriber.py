@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Self
 
-import torch
+from threadpoolctl import threadpool_limits
 
 from dseta.model_core.errors import DsetaError, FormatError, InputError
 from dseta.model_core.events.messages import Update
@@ -65,8 +65,8 @@ class LivePredictor(Predictor, ABC):
 class Subscriber(LivePredictor):
     """Follows the topic in a thread of its own, and serves the last good model while the broker is down.
 
-    `on_swap` is called in that thread with each new version, once it is being served. `threads` caps torch's threads,
-    for the whole process. Raises BrokerError if the brokers cannot be reached or refuse the login.
+    `on_swap` is called in that thread with each new version, once it is being served. `threads` caps numpy's BLAS
+    threads, for the whole process. Raises BrokerError if the brokers cannot be reached or refuse the login.
     """
 
     def __init__(
@@ -84,7 +84,7 @@ class Subscriber(LivePredictor):
         self._cluster = Cluster(brokers, city, kafka or KafkaSettings())
         self._cluster.check()
         if threads is not None:
-            torch.set_num_threads(threads)
+            threadpool_limits(threads, "blas")
         self._next: Served | None = None  # what the updates read so far add up to
         self._problem = "the learner has published none"
         self._pid = os.getpid()

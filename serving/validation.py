@@ -43,8 +43,8 @@ def validate(snapshot: Snapshot, before: Snapshot | None = None) -> None:
     for profile, model in snapshot.release.estimators:
         if profile not in checked:
             _validate_profile(profile, Profile.blank(snapshot.network))
-        for name, weight in model.named_parameters() if model not in checked else ():
-            if not np.isfinite(weight.detach().numpy()).all():
+        for name, weight in model.weights().items() if model not in checked else ():
+            if not np.isfinite(weight).all():
                 raise ValueError(f"its weights {name} are not finite")
     trials = _trial_routes(snapshot)
     if not all(np.isfinite(snapshot.answer(snapshot.inputs(trials[at : at + 1]))).all() for at in range(len(trials))):

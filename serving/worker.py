@@ -15,7 +15,7 @@ from dseta.serving.subscriber import Subscriber
 
 def run_worker(cluster: Cluster, settings: HttpSettings) -> None:
     """Returns after SIGTERM or SIGINT."""
-    gc.freeze()  # or each full collection walks all that torch imported, while requests wait
+    gc.freeze()  # or each full collection walks all that numba imported, while requests wait
     with Subscriber(cluster.brokers, cluster.city, kafka=cluster.settings, threads=1) as subscriber:
         subscriber.throttle, registry = THROTTLED, CollectorRegistry()
         registry.register(SubscriberMetrics(subscriber))

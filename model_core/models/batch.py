@@ -1,4 +1,4 @@
-"""Routes and their inputs as the tensors that every model reads."""
+"""Routes and their inputs as the arrays that every model reads."""
 
 from collections import namedtuple
 from dataclasses import dataclass
@@ -7,8 +7,6 @@ from typing import Self
 
 import msgspec
 import numpy as np
-import torch
-from torch import Tensor
 
 from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.arrays.kernels import fetch_ahead, kernel
@@ -62,28 +60,28 @@ def _transforms(features: Features) -> Floats:
 class LinkBatch:
     """Links, each at some departure time. Nothing here depends on the route that a link is part of."""
 
-    links: Tensor  # [links]
-    seconds: Tensor  # [links] the terms of the link-time sum
-    features: Tensor  # [links, LINK_FEATURES]
+    links: Ints  # [links]
+    seconds: Floats  # [links] the terms of the link-time sum
+    features: Floats  # [links, LINK_FEATURES]
 
     @classmethod
     def of(cls, network: Network, links: Ints, inputs: Ints, week_slots: Ints) -> Self:
         features = _link_features(links, inputs, week_slots, places(network).attributes, CLOCK)
-        return cls(*map(torch.from_numpy, (links, link_seconds(network, links, inputs), features)))
+        return cls(links, link_seconds(network, links, inputs), features)
 
 
 @dataclass(frozen=True)
 class RouteBatch:
     labels: Ints  # [routes, labels]
-    offsets: Tensor  # [routes + 1]
-    share: Tensor  # [links of all routes]
-    moves: Tensor  # [links of all routes] the line graph's move out of each, or -1
-    stretches: Tensor  # [links of all routes]
-    cells: Tensor  # [routes, 4] the block and the area of the origin, then of the destination; each below `END_CELLS`
-    overhead_s: Tensor  # [routes, 1]
-    habit: Tensor  # [routes, 1] the driver's usual slowdown
-    features: Tensor  # [routes, route_features]
-    shock: Tensor  # [routes, 3]
+    offsets: Ints  # [routes + 1]
+    share: Floats  # [links of all routes]
+    moves: Ints  # [links of all routes] the line graph's move out of each, or -1
+    stretches: Ints  # [links of all routes]
+    cells: Ints  # [routes, 4] the block and the area of the origin, then of the destination; each below `END_CELLS`
+    overhead_s: Floats  # [routes, 1]
+    habit: Floats  # [routes, 1] the driver's usual slowdown
+    features: Floats  # [routes, route_features]
+    shock: Floats  # [routes, 3]
 
     @classmethod
     def of(cls, network: Network, routes: Routes, shape: Shape, inputs: Floats, week_slots: Ints) -> Self:
@@ -93,7 +91,7 @@ class RouteBatch:
         features = _route_features(*given, where.attributes, CLOCK, _transforms(routes.features))
         overhead_s, habit = inputs[:, Route.OVERHEAD_S, None], inputs[:, Route.DRIVER_HABIT, None]
         arrays = routes.offsets, shape.share, shape.moves, shape.stretches, cells, overhead_s, habit, features
-        return cls(routes.labels, *map(torch.from_numpy, (*arrays, inputs[:, SHOCK_INPUTS])))
+        return cls(routes.labels, *arrays, inputs[:, SHOCK_INPUTS])
 
 
 def batches_of(

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional
+import numpy as np
 
+from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.events.fields import NUMBERS, Features
 from dseta.model_core.models.base import Model, TrainingSpec, corrected
 from dseta.model_core.models.batch import (
@@ -16,8 +15,9 @@ from dseta.model_core.models.batch import (
     RouteBatch,
     route_features,
 )
-from dseta.model_core.models.graph_network import GraphNetwork, add_up
-from dseta.model_core.models.layers import Dense, Vocabulary, dropout, units
+from dseta.model_core.models.graph_network import GraphNetwork
+from dseta.model_core.models.layers import Dense, Vocabulary, units
+from dseta.model_core.models.operators import add_up, exp, join, log, sigmoid, silu, split, take
 from dseta.model_core.models.recurrence import BiGru
 from dseta.model_core.roads.line_graph import line_graph
 from dseta.model_core.roads.network import Network
@@ -45,6 +45,7 @@ class Dagrn(Model):
     kind = "dagrn"
     spec = TrainingSpec("epochs", auto_below_trips=6000)
     links_to_combine = 1 << 16
+    deep: Dense
     recipe: ClassVar = Recipe(
         graph_steps=3,
         graph_width=8,
@@ -56,13 +57,14 @@ class Dagrn(Model):
         link_features=LINK_FEATURES,
     )
 
-    def __init__(self, network: Network, random: torch.Generator, features: Features) -> None:
+    def __init__(self, network: Network, random: np.random.Generator, features: Features) -> None:
         super().__init__(network, random, features)
         recipe, offered = self.recipe, route_features(features)
         width, wide, seen = recipe.width, 2 * recipe.width, [*filter(recipe.sees, offered), "link_sum"]
         self.route_columns = [offered.index(name) for name in seen[:-1]]
         self.link_columns = [LINK_FEATURES.index(name) for name in recipe.link_features]
-        self.turns = nn.Buffer(functional.pad(torch.from_numpy(line_graph(network).turn).int(), (0, 1), value=TURNS))
+        self.turns = np.append(line_graph(network).turn, TURNS).astype(np.int32)
+        self.one_hot = np.eye(TURNS + 1, dtype=np.float32)
         self.graph = GraphNetwork(network, recipe.graph_width, recipe.graph_steps, recipe.id_learning_rate, random)
         self.deep = Dense([*units("graph", recipe.graph_width), *recipe.link_features], width, random)
         self.labels = Vocabulary(wide, learning_rate=0.1)
@@ -75,49 +77,47 @@ class Dagrn(Model):
         self.gate = Dense(3 * wide, wide, random)
         self.output = Dense([*units("summary", 2 * wide), *seen], 3, random, gain=0)
 
-    def encode(self, links: LinkBatch) -> Tensor:
-        embedded = self.deep(torch.cat([self.graph(links.links), links.features[:, self.link_columns]], 1))
-        return torch.cat([links.seconds[:, None], embedded], 1)
+    def encode(self, links: LinkBatch) -> Floats:
+        embedded = self.deep(join(self.graph(links.links), links.features[:, self.link_columns]))
+        return join(links.seconds[:, None], embedded)
 
-    def combine(self, table: Tensor, rows: Tensor | None, routes: RouteBatch) -> Tensor:
-        owner = torch.repeat_interleave(routes.offsets.diff())
-        encoded = table if rows is None else table.index_select(0, rows)
-        seconds, log_sum = self.prior(encoded[:, :1].detach() * routes.share[:, None], routes, owner)
-        features = torch.cat([routes.features[:, self.route_columns], 1.5 * (log_sum - 6)], 1)
-        labels = self.labels.of(routes.labels).sum(1)
-        context = functional.silu(self.context(features) + labels)  # [routes, 2 * width]
+    def combine(self, table: Floats, rows: Ints | None, routes: RouteBatch) -> Floats:
+        owner = np.arange(len(routes.cells)).repeat(np.diff(routes.offsets))
+        seconds, embedded = split(table if rows is None else take(table, rows), 1, self.recipe.width)
+        seconds, log_sum = self.prior(seconds * routes.share[:, None], routes, owner)
+        features = join(routes.features[:, self.route_columns], 1.5 * (log_sum - 6))
+        context = silu(self.context(features) + self.labels.of(routes.labels).sum(1))  # [routes, 2 * width]
 
-        links = self.modulate(encoded[:, 1:], context, owner)
-        steps = torch.cat([links, 2 * torch.eye(TURNS + 1)[self.turns[routes.moves]], seconds.log() - 1.5], 1)
+        turns = take(self.one_hot, self.turns[routes.moves])
+        steps = join(self.modulate(embedded, context, owner), 2 * turns, log(seconds) - 1.5)
         states, last = self.gru(steps, routes.offsets)
         fused = self.fuse(last, self.attend(states, last, context, seconds, owner), context)
 
-        summary = torch.cat([fused, context, features], 1)
-        out = self.output(dropout(summary, self.recipe.dropout, self.random) if self.training else summary)
-        return corrected(log_sum, self.recipe.reach * out)
+        summary = self.dropout(join(fused, context, features), self.recipe.dropout)
+        return corrected(log_sum, self.recipe.reach * self.output(summary))
 
-    def prior(self, seconds: Tensor, routes: RouteBatch, owner: Tensor) -> tuple[Tensor, Tensor]:
+    def prior(self, seconds: Floats, routes: RouteBatch, owner: Ints) -> tuple[Floats, Floats]:
         """What it corrects: each link's seconds, [links, 1], and the logarithm of each route's, [routes, 1]."""
-        return seconds + 0.1, routes.overhead_s.index_add(0, owner, seconds).log() + routes.habit
+        return seconds + 0.1, log(routes.overhead_s + add_up(seconds, owner, len(routes.cells))) + routes.habit
 
-    def modulate(self, links: Tensor, context: Tensor, owner: Tensor) -> Tensor:
+    def modulate(self, links: Floats, context: Floats, owner: Ints) -> Floats:
         """Equation 2, which starts as the identity."""
-        scale, shift = self.film(context).index_select(0, owner).chunk(2, 1)
-        return torch.addcmul(shift, 1 + scale, links)
+        scale, shift = split(take(self.film(context), owner), self.recipe.width, self.recipe.width)
+        return shift + (1 + scale) * links
 
-    def attend(self, states: Tensor, last: Tensor, context: Tensor, seconds: Tensor, owner: Tensor) -> Tensor:
+    def attend(self, states: Floats, last: Floats, context: Floats, seconds: Floats, owner: Ints) -> Floats:
         """Equations 4 and 5, with one query a route. Other things equal, a link counts by its seconds."""
-        query = self.query(torch.cat([last, context], 1)).index_select(0, owner).unflatten(1, (HEADS, -1))
-        keys, values = self.keys_values(states).unflatten(1, (2, HEADS, -1)).unbind(1)  # [links, heads, width]
-        scores = (query * keys).sum(2, keepdim=True) / keys.shape[2] ** 0.5
-        weights = seconds[..., None] * scores.clamp(-30, 30).exp()
-        sums, totals = (add_up(each.flatten(1), owner, len(last)) for each in (weights * values, weights))
-        attended: Tensor = self.attended((sums.unflatten(1, (HEADS, -1)) / totals[..., None]).flatten(1))
-        return attended
+        (count, wide), by_head = last.shape, (len(states), HEADS, -1)
+        query = take(self.query(join(last, context)), owner).reshape(by_head)
+        keys, values = (each.reshape(by_head) for each in split(self.keys_values(states), wide, wide))
+        scores = (query * keys).sum(2) / (wide // HEADS) ** 0.5  # [links, heads]
+        weights = seconds * exp(scores.clip(-30, 30))
+        sums = add_up((weights[..., None] * values).reshape(-1, wide), owner, count).reshape(count, HEADS, -1)
+        return self.attended((sums / add_up(weights, owner, count)[..., None]).reshape(count, wide))
 
-    def fuse(self, last: Tensor, attended: Tensor, context: Tensor) -> Tensor:
+    def fuse(self, last: Floats, attended: Floats, context: Floats) -> Floats:
         """Equation 6."""
-        return torch.lerp(last, attended, self.gate(torch.cat([attended, last, context], 1)).sigmoid())
+        return last + sigmoid(self.gate(join(attended, last, context))) * (attended - last)
 
 
 class PublishedDagrn(Dagrn):
@@ -136,6 +136,6 @@ class PublishedDagrn(Dagrn):
         link_features=[],
     )
 
-    def prior(self, seconds: Tensor, routes: RouteBatch, owner: Tensor) -> tuple[Tensor, Tensor]:
+    def prior(self, seconds: Floats, routes: RouteBatch, owner: Ints) -> tuple[Floats, Floats]:
         """The same for every link and every route: about 5 seconds, and about 7 minutes."""
-        return torch.full((len(seconds), 1), 4.5), torch.full((len(routes.cells), 1), 6.0)
+        return 0 * seconds + 4.5, 0 * routes.overhead_s + 6

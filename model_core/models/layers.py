@@ -1,33 +1,34 @@
 """The layers that the models share."""
 
 import math
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from dseta.model_core.arrays import Ints
+from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.arrays.kernels import positions
 from dseta.model_core.arrays.memory import line_aligned
 from dseta.model_core.events.fields import LABELS
-from dseta.model_core.models.operators import bag_sums, look_up, run_sums
+from dseta.model_core.models.module import Module
+from dseta.model_core.models.operators import bag_sums, constant, join, linear, look_up, run_sums
 
 
-class Dense(nn.Module):
+class Dense(Module):
     """A linear layer, started from a given generator. With `gain` 0 it starts by saying nothing.
 
     Given the names of its inputs in place of their number, its weights carry over by those names.
     """
 
-    def __init__(self, inputs: int | list[str], outputs: int, random: torch.Generator, gain: float = 1) -> None:
-        super().__init__()
+    learned = "weight", "bias"
+
+    def __init__(self, inputs: int | list[str], outputs: int, random: np.random.Generator, gain: float = 1) -> None:
         self.names = [] if isinstance(inputs, int) else inputs
         count = inputs if isinstance(inputs, int) else len(inputs)
-        self.weight = nn.Parameter(torch.randn(count, outputs, generator=random) * gain / count**0.5)
-        self.bias = nn.Parameter(torch.zeros(outputs))
+        self.weight = random.standard_normal((count, outputs), np.float32) * (gain / math.sqrt(count))
+        self.bias = np.zeros(outputs, np.float32)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.addmm(self.bias, x, self.weight)
+    def __call__(self, x: Floats) -> Floats:
+        return linear(x, self.weight, self.bias)
 
 
 def units(name: str, count: int) -> list[str]:
@@ -35,43 +36,37 @@ def units(name: str, count: int) -> list[str]:
     return [f"{name}/{at}" for at in range(count)]
 
 
-def dropout(x: Tensor, share: float, random: torch.Generator) -> Tensor:
-    """torch's own draws on a generator that all threads share, so it would not repeat."""
-    return x * (torch.rand(x.shape, generator=random) >= share).to(x.device) / (1 - share)
+def large_zeros(*shape: int) -> Floats:
+    return line_aligned(math.prod(shape), np.dtype(np.float32)).reshape(shape)
 
 
-def large_zeros(*shape: int) -> Tensor:
-    """numpy asks for huge pages and torch does not, which tells on lookups in a large table."""
-    return torch.from_numpy(line_aligned(math.prod(shape), np.dtype(np.float32)).reshape(shape))
-
-
-class Embedding(nn.Module):
+class Embedding(Module):
     """Training moves only the rows that it looked up. They start at zero, so an unseen id is an ordinary one."""
 
+    learned = ("weight",)
+    lookups: list[tuple[Ints, Any]] | None = None  # in training: rows and their tensors, for the optimizer to take
+
     def __init__(self, rows: int, width: int, learning_rate: float) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(large_zeros(rows, width))
-        self.learning_rate = learning_rate
-        self.lookups: list[tuple[Tensor, Tensor]] = []  # in training: rows and their values, for the optimizer to take
+        self.weight, self.learning_rate = large_zeros(rows, width), learning_rate
 
-    def forward(self, rows: Tensor) -> Tensor:
-        values = look_up(self.weight, rows)
-        if self.training:
+    def __call__(self, rows: Ints) -> Floats:
+        values: Any = look_up(self.weight, rows)
+        if self.lookups is not None:
             self.lookups.append((rows, values.requires_grad_()))
-        return values
+        return values  # type: ignore[no-any-return]
 
-    def sums(self, rows: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
+    def sums(self, rows: Ints, weights: Floats, offsets: Ints) -> Floats:
         """[runs, width]: weighted sums of the runs of `rows` that `offsets` marks."""
-        return (
-            run_sums(self(rows), weights, offsets) if self.training else bag_sums(self.weight, rows, weights, offsets)
-        )
+        if self.lookups is None:
+            return bag_sums(self.weight, rows, weights, offsets)
+        return run_sums(self(rows), weights, offsets)
 
-    def keys_of(self, rows: Tensor) -> Ints:
+    def keys_of(self, rows: Ints) -> Ints:
         """Names for the rows that stay true when the table grows."""
-        return rows.int().numpy()
+        return rows.astype(np.int32)
 
-    def write(self, keys: Ints, values: Tensor) -> None:
-        self.weight.data[torch.from_numpy(keys)] = values
+    def write(self, keys: Ints, values: Floats) -> None:
+        self.weight[keys] = values
 
 
 class LinkEmbedding(Embedding):
@@ -85,32 +80,29 @@ class Vocabulary(Embedding):
         super().__init__(1, width, learning_rate)
         self.keys: Ints = np.zeros(1, np.int64)
 
-    def rows(self, keys: Ints) -> Tensor:
-        return torch.as_tensor(positions(self.keys, keys.ravel()).reshape(keys.shape), device=self.weight.device)
+    def rows(self, keys: Ints) -> Ints:
+        return positions(self.keys, keys.ravel()).reshape(keys.shape)
 
-    def known(self, keys: Ints) -> Tensor:
+    def known(self, keys: Ints) -> Floats:
         """Zeros for a key that it lacks."""
         rows = self.rows(keys)
-        return self.forward(rows) * (rows > 0)[..., None]
+        values: Floats = self(rows)
+        return values * constant(values, (rows > 0).astype(np.float32)[..., None])
 
-    def of(self, labels: Ints) -> Tensor:
+    def of(self, labels: Ints) -> Floats:
         """[routes, labels, width]. Only the built-in labels use row 0, so that a new one starts at zero."""
-        built_in = self.forward(self.rows(labels[:, : len(LABELS)]))
-        return (
-            built_in
-            if labels.shape[1] == len(LABELS)
-            else torch.cat([built_in, self.known(labels[:, len(LABELS) :])], 1)
-        )
+        built_in = self(self.rows(labels[:, : len(LABELS)]))
+        return built_in if labels.shape[1] == len(LABELS) else join(built_in, self.known(labels[:, len(LABELS) :]))
 
     def admit(self, keys: Ints) -> None:
         old, self.keys = self.keys, np.union1d(self.keys, keys)
-        grown = torch.zeros(len(self.keys), self.weight.shape[1])
-        grown[self.rows(old)] = self.weight.detach()
-        self.weight = nn.Parameter(grown)
+        grown = np.zeros((len(self.keys), self.weight.shape[1]), np.float32)
+        grown[self.rows(old)] = self.weight
+        self.weight = grown
 
-    def keys_of(self, rows: Tensor) -> Ints:
-        return self.keys.take(rows.numpy())
+    def keys_of(self, rows: Ints) -> Ints:
+        return self.keys.take(rows)
 
-    def write(self, keys: Ints, values: Tensor) -> None:
+    def write(self, keys: Ints, values: Floats) -> None:
         self.admit(keys)
-        self.weight.data[self.rows(keys)] = values
+        self.weight[self.rows(keys)] = values

@@ -1,76 +1,118 @@
-"""Operators on a batch's links, whose rows are too narrow for torch's own to be quick on a CPU.
+"""All that a model does to arrays, beside arithmetic and indexing.
 
-Each is defined by torch's operators, which other devices run. A CPU runs the kernel beside it.
+These definitions are numpy's, with kernels where rows are too narrow for it to be quick. `training/tensors.py` adds
+torch's to each, so one forward pass both serves and learns. Indices are numpy's either way.
 """
 
-from typing import Any, cast
+from functools import singledispatch
+from itertools import accumulate, pairwise
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.arrays.kernels import fetch_ahead, in_registers, vectorised
 
-FEW = 512  # rows, for which torch's own is done before a kernel has started
+FEW = 512  # rows, for which numpy's own is done before a kernel has started
 
 Columns = tuple[int, ...]
 
-
-def has_kernel(tensor: Tensor) -> bool:
-    return tensor.is_cpu
+exp, log, tanh = map(singledispatch, (np.exp, np.log, np.tanh))
 
 
-def run_sums(values: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
+@singledispatch
+def constant(like: Floats, values: Floats) -> Floats:
+    """numpy's `values`, as something that can be combined with `like`."""
+    return values
+
+
+@singledispatch
+def linear(x: Floats, weight: Floats, bias: Floats) -> Floats:
+    product = x @ weight
+    product += bias
+    return product
+
+
+@singledispatch
+def add_product(total: Floats, x: Floats, weight: Floats) -> Floats:
+    """In place."""
+    total += x @ weight
+    return total
+
+
+@singledispatch
+def relu(x: Floats) -> Floats:
+    """In place."""
+    return np.maximum(x, 0, out=x)
+
+
+@singledispatch
+def sigmoid(x: Floats) -> Floats:
+    return 0.5 + 0.5 * np.tanh(0.5 * x)
+
+
+@singledispatch
+def silu(x: Floats) -> Floats:
+    half = 0.5 * x
+    gated = np.tanh(half)
+    gated += 1
+    gated *= half
+    return gated
+
+
+@singledispatch
+def join(*parts: Floats, axis: int = 1) -> Floats:
+    return np.concatenate(parts, axis)
+
+
+@singledispatch
+def split(x: Floats, *sizes: int, axis: int = 1) -> list[Floats]:
+    bounds = pairwise(accumulate(sizes, initial=0))
+    return [x[:, start:stop] if axis else x[start:stop] for start, stop in bounds]
+
+
+@singledispatch
+def take(x: Floats, rows: Ints) -> Floats:
+    return x.take(rows, 0)
+
+
+@singledispatch
+def look_up(table: Floats, rows: Ints) -> Floats:
+    """`take` from a large table, without a gradient."""
+    if rows.size <= FEW:
+        return table.take(rows, 0)
+    return _look_up(table, rows.ravel(), columns_of(table)).reshape(*rows.shape, -1)
+
+
+@singledispatch
+def add_up(x: Floats, groups: Ints, count: int) -> Floats:
+    """[count, width]: the sum of each group's rows."""
+    return _add_up(np.ascontiguousarray(x), groups, count)
+
+
+@singledispatch
+def run_sums(values: Floats, weights: Floats, offsets: Ints) -> Floats:
     """[runs, width]: weighted sums of the runs of rows that `offsets` marks. Quickest on contiguous columns."""
-    if has_kernel(values):
-        return cast(Tensor, _RunSums.apply(values, weights, offsets))
-    return torch.segment_reduce(values * weights[:, None], "sum", offsets=offsets)
+    return _run_sums(np.ascontiguousarray(values.T), weights, offsets)
 
 
-def look_up(table: Tensor, rows: Tensor) -> Tensor:
-    """Without a gradient."""
-    if has_kernel(table) and rows.numel() > FEW:
-        found = _look_up(table.detach().numpy(), rows.flatten().numpy(), _columns(table))
-        return torch.from_numpy(found).view(*rows.shape, -1)
-    return torch.embedding(table.detach(), rows)
-
-
-def bag_sums(table: Tensor, rows: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
+@singledispatch
+def bag_sums(table: Floats, rows: Ints, weights: Floats, offsets: Ints) -> Floats:
     """`run_sums` of the table's `rows`, without a gradient."""
-    if not has_kernel(table):
-        return run_sums(look_up(table, rows), weights, offsets)
-    bags = rows.numpy(), weights.numpy(), offsets.numpy()
-    return torch.from_numpy(_bag_sums(table.detach().numpy(), *bags, _columns(table)))
+    return _bag_sums(table, rows, weights, offsets, columns_of(table))
 
 
-def adagrad(table: Tensor, squares: Tensor, rows: Tensor, gradients: Tensor, learning_rate: float) -> None:
-    """Move `rows`, which may repeat. `squares` has one number of state for each row of the table."""
-    if has_kernel(table):
-        _adagrad(np.float32(learning_rate), _columns(table), table.numpy(), squares.numpy(), *_arrays(rows, gradients))
-    else:
-        squares.index_add_(0, rows, gradients.square().mean(1))
-        table.index_add_(0, rows, gradients * squares[rows, None].rsqrt(), alpha=-learning_rate)
-
-
-def _arrays(*tensors: Tensor) -> list[Any]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
-
-
-def _columns(table: Tensor) -> Columns:
+def columns_of(table: Floats) -> Columns:
     """A tuple's length is part of its type, so a kernel is compiled for the table's width."""
-    return (0,) * table.shape[1]
+    return (0,) * int(table.shape[1])
 
 
-class _RunSums(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, values: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
-        context.save_for_backward(weights, offsets)
-        return torch.from_numpy(_run_sums(*_arrays(values.T, weights, offsets)))
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return torch.from_numpy(_run_gradients(*_arrays(gradient, *context.saved_tensors))).T, None, None
+@vectorised
+def _add_up(x: Floats, groups: Ints, count: int) -> Floats:
+    sums = np.zeros((count, x.shape[1]), np.float32)
+    for at, group in enumerate(groups):
+        for column in range(x.shape[1]):
+            sums[group, column] += x[at, column]
+    return sums
 
 
 @vectorised
@@ -83,16 +125,6 @@ def _run_sums(columns: Floats, weights: Floats, offsets: Ints) -> Floats:
                 total += column[at] * weights[at]
             sums[run, number] = total
     return sums
-
-
-@vectorised
-def _run_gradients(gradient: Floats, weights: Floats, offsets: Ints) -> Floats:
-    columns = np.empty((gradient.shape[1], len(weights)), np.float32)
-    for number, column in enumerate(columns):
-        for run, of_sum in enumerate(gradient[:, number]):
-            for at in range(np.uint64(offsets[run]), np.uint64(offsets[run + 1])):
-                column[at] = of_sum * weights[at]
-    return columns
 
 
 @vectorised
@@ -118,19 +150,3 @@ def _bag_sums(table: Floats, rows: Ints, weights: Floats, offsets: Ints, columns
         for column in range(len(columns)):
             sums[run, column] = total[column]
     return sums
-
-
-@vectorised
-def _adagrad(rate: np.float32, columns: Columns, table: Floats, squares: Floats, rows: Ints, gradients: Floats) -> None:
-    for at in range(len(rows)):
-        fetch_ahead(squares, rows, at)
-        total = np.float32(0)
-        for column in range(len(columns)):
-            total += gradients[at, column] * gradients[at, column]
-        squares[np.uint64(rows[at])] += total / np.float32(len(columns))
-    for at in range(len(rows)):
-        fetch_ahead(table, rows, at)
-        row = np.uint64(rows[at])
-        step = rate / np.sqrt(squares[row])
-        for column in range(len(columns)):
-            table[row, column] -= step * gradients[at, column]

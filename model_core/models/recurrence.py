@@ -4,52 +4,46 @@ torch's own spends most of its time between steps on a CPU, and pads or copies t
 take time and memory in proportion to the links.
 """
 
-from typing import Any
+from functools import singledispatch
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from dseta.model_core.arrays import Floats, Ints
-from dseta.model_core.arrays.kernels import vectorised
+from dseta.model_core.arrays.kernels import inlined, vectorised
 from dseta.model_core.models.layers import Dense
+from dseta.model_core.models.module import Module
+from dseta.model_core.models.operators import join
 
 _HALF, _ONE = np.float32(0.5), np.float32(1)
 
 
-class BiGru(nn.Module):
+class BiGru(Module):
     """Equation 3 of DAGRN."""
 
-    def __init__(self, inputs: int, width: int, random: torch.Generator) -> None:
-        super().__init__()
+    learned = ("weight",)
+
+    def __init__(self, inputs: int, width: int, random: np.random.Generator) -> None:
         self.inputs = Dense(inputs, 2 * 3 * width, random)
-        self.weight = nn.Parameter(torch.randn(2, width, 3 * width, generator=random) / (2 * width**0.5))
+        self.weight = random.standard_normal((2, width, 3 * width), np.float32) / (2 * width**0.5)
 
-    def forward(self, x: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, x: Floats, offsets: Ints) -> tuple[Floats, Floats]:
         """Both directions' state at each link, [links, 2 * width], and their last ones for each route."""
-        states: Tensor = _Recurrence.apply(self.inputs(x).unflatten(1, (2, -1)), self.weight, offsets)
-        last = torch.cat([states[offsets[1:] - 1, 0], states[offsets[:-1], 1]], 1)
-        return states.flatten(1), last
+        states = states_of(self.inputs(x).reshape(len(x), 2, -1), self.weight, offsets)
+        return states.reshape(len(x), -1), join(states[offsets[1:] - 1, 0], states[offsets[:-1], 1])
 
 
-class _Recurrence(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, inputs: Tensor, weight: Tensor, offsets: Tensor) -> Tensor:
-        """`inputs` is [links, direction, 3 * width]: the terms of the reset gate, update gate and new state."""
-        states = inputs.new_empty(*inputs.shape[:2], weight.shape[1])
-        gates = inputs.new_empty(*inputs.shape[:2], 4 * weight.shape[1])
-        _run(inputs.detach().numpy(), weight.detach().numpy(), offsets.numpy(), states.numpy(), gates.numpy())
-        context.save_for_backward(weight, offsets, states, gates)
-        return states
+@singledispatch
+def states_of(inputs: Floats, weight: Floats, offsets: Ints) -> Floats:
+    """`inputs` is [links, direction, 3 * width]: the terms of the reset gate, update gate and new state."""
+    return run(inputs, weight, offsets)[0]
 
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
-        weight, offsets, states, gates = (tensor.detach() for tensor in context.saved_tensors)
-        of_inputs, of_recalled = states.new_empty(2, *states.shape[:2], weight.shape[2])
-        before = torch.empty_like(states)
-        given = gradient.contiguous(), weight.mT.contiguous(), offsets, states, gates, before, of_inputs, of_recalled
-        _unwind(*(tensor.numpy() for tensor in given))
-        return of_inputs, before.permute(1, 2, 0) @ of_recalled.transpose(0, 1), None
+
+@inlined
+def _product(vector: Floats, matrix: Floats, out: Floats) -> None:
+    out[:] = 0
+    for row, factor in enumerate(vector):
+        for column in range(len(out)):
+            out[column] += factor * matrix[row, column]
 
 
 @vectorised
@@ -63,9 +57,10 @@ def _tanh(x: np.float32) -> np.float32:
 
 
 @vectorised
-def _run(inputs: Floats, weight: Floats, offsets: Ints, states: Floats, gates: Floats) -> None:
-    """Fills `states`, and `gates` with the reset gate, the update gate, the new state and its recalled term."""
+def run(inputs: Floats, weight: Floats, offsets: Ints) -> tuple[Floats, Floats]:
+    """The states; and the reset gate, the update gate, the new state and its recalled term."""
     width = weight.shape[1]
+    states, gates = np.empty((len(inputs), 2, width), np.float32), np.empty((len(inputs), 2, 4 * width), np.float32)
     state, recalled = np.empty(width, np.float32), np.empty(3 * width, np.float32)
     for direction, route in np.ndindex(2, len(offsets) - 1):
         matrix = weight[direction]
@@ -73,7 +68,7 @@ def _run(inputs: Floats, weight: Floats, offsets: Ints, states: Floats, gates: F
         for step in range(offsets[route + 1] - offsets[route]):
             at = offsets[route + 1] - 1 - step if direction else offsets[route] + step
             given, gate, out = inputs[at, direction], gates[at, direction], states[at, direction]
-            np.dot(state, matrix, recalled)
+            _product(state, matrix, recalled)
             for i in range(2 * width):
                 gate[i] = _HALF + _HALF * _tanh(_HALF * (given[i] + recalled[i]))
             reset, update, new, kept = gate[:width], gate[width:], gate[2 * width :], gate[3 * width :]
@@ -84,21 +79,17 @@ def _run(inputs: Floats, weight: Floats, offsets: Ints, states: Floats, gates: F
                 kept[i] = term[i]
             for i in range(width):
                 out[i] = state[i] = new[i] + update[i] * (state[i] - new[i])
+    return states, gates
 
 
 @vectorised
-def _unwind(
-    gradient: Floats,
-    transposed: Floats,
-    offsets: Ints,
-    states: Floats,
-    gates: Floats,
-    before: Floats,
-    of_inputs: Floats,
-    of_recalled: Floats,
-) -> None:
-    """Back-propagation through `_run`. Fills each step's previous state, and the gradients of its terms."""
-    width = states.shape[2]
+def unwind(
+    gradient: Floats, transposed: Floats, offsets: Ints, states: Floats, gates: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Back-propagation through `run`: each step's previous state, and the gradients of its given and recalled terms."""
+    width, before = states.shape[2], np.empty_like(states)
+    of_inputs = np.empty((len(states), 2, 3 * width), np.float32)
+    of_recalled = np.empty_like(of_inputs)
     carried, passed = np.empty(width, np.float32), np.empty(width, np.float32)
     for direction, route in np.ndindex(2, len(offsets) - 1):
         carried[:] = 0
@@ -115,6 +106,7 @@ def _unwind(
                 terms[width + i] = recalled[width + i] = total * (previous[i] - new) * update * (_ONE - update)
                 terms[2 * width + i], recalled[2 * width + i] = of_new, of_new * reset
                 carried[i] = total * update
-            np.dot(recalled, transposed[direction], passed)
+            _product(recalled, transposed[direction], passed)
             for i in range(width):
                 carried[i] += passed[i]
+    return before, of_inputs, of_recalled

@@ -6,14 +6,16 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-import torch
+import numpy as np
 
-from dseta.model_core.arrays import Array, by_name
+from dseta.model_core.arrays import Array, Floats, Ints, by_name
 from dseta.model_core.arrays.bundle import as_array
+from dseta.model_core.arrays.kernels import kernel
 from dseta.model_core.errors import FormatError
 from dseta.model_core.events.fields import Features
 from dseta.model_core.models.base import Model
 from dseta.model_core.models.layers import Dense, Embedding, LinkEmbedding
+from dseta.model_core.models.module import Module
 from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.successors import Inheritance
 from dseta.model_core.settings import KINDS
@@ -36,7 +38,7 @@ def class_of(kind: str) -> type[Model]:
 
 
 def new_model(kind: str, network: Network, seed: int = 0, features: Features = ()) -> Model:
-    return class_of(kind)(network, torch.Generator().manual_seed(seed), features).eval()
+    return class_of(kind)(network, np.random.default_rng(seed), features)
 
 
 def clone(model: Model, features: Features | None = None) -> Model:
@@ -47,8 +49,9 @@ def clone(model: Model, features: Features | None = None) -> Model:
 
 def fork(model: Model) -> Model:
     """A copy with a deep module of its own. The rest is shared, and so must not be trained."""
-    shared = [model.network, model.random, *model.buffers(), *model.parameters(recurse=False), *model.children()]
-    return copy.deepcopy(model, {id(part): part for part in shared if part is not model.deep})
+    other = copy.copy(model)
+    other.deep = model.deep.mapped(np.copy)
+    return other
 
 
 def header_of(model: Model) -> dict[str, Any]:
@@ -65,50 +68,62 @@ def inherited(model: Model, known: int) -> Model:
     """For a model that was trained when the network had `known` links: gives weights to those that replaced some."""
     if known < len(model.network):
         gained = Inheritance.since(known, model.network)
-        for table in model.modules():
-            if isinstance(table, LinkEmbedding):
-                table.write(gained.heirs, torch.from_numpy(gained.mean(table.weight.detach().numpy())))
+        for table in model.layers(LinkEmbedding):
+            table.write(gained.heirs, gained.mean(table.weight))
     return model
 
 
 def weights_of(model: Model, since: Model | None = None) -> dict[str, Array]:
     """All that was learned, or only what differs from `since`. Of an embedding, that is the rows that were touched."""
-    arrays = {}
-    for name, weight in model.named_parameters():
-        before = None if since is None else since.get_parameter(name)
-        if weight is before:
+    arrays, earlier = {}, since.weights() if since else {}
+    for name, owner, weight in _owned(model):
+        if weight is earlier.get(name):
             continue
-        owner, values = model.get_submodule(name.rpartition(".")[0]), weight.detach()
         if isinstance(owner, Embedding):
-            rows = (values != (0 if before is None else before)).any(1).nonzero()[:, 0]
-            arrays[f"{name}.keys"], values = owner.keys_of(rows), values[rows]
+            rows = _differing(weight, earlier[name] if since else np.zeros_like(weight))
+            arrays[f"{name}.keys"], weight = owner.keys_of(rows), weight[rows]
         elif isinstance(owner, Dense) and owner.names and weight is owner.weight:
             arrays[f"{name}.inputs"] = as_array("\n".join(owner.names).encode())
-        arrays[name] = values.numpy()
+        arrays[name] = weight
     return arrays
 
 
-@torch.no_grad()
 def with_weights(model: Model, arrays: Mapping[str, Array], part: str = "") -> Model:
     """Write what `weights_of` gave into `model`, or into the weights whose names start with `part`."""
-    weights = {name: weight for name, weight in model.named_parameters() if name.startswith(part)}
-    if odd := weights.keys() ^ {name for name in arrays if not name.endswith((".keys", ".inputs"))}:
-        raise FormatError(f"the {model.kind} model {'lacks' if min(odd) in weights else 'has no use for'} {min(odd)}")
-    for name, weight in weights.items():
-        owner, values = model.get_submodule(name.rpartition(".")[0]), arrays[name]
+    names = {name for name in model.weights() if name.startswith(part)}
+    if odd := names ^ {name for name in arrays if not name.endswith((".keys", ".inputs"))}:
+        raise FormatError(f"the {model.kind} model {'lacks' if min(odd) in names else 'has no use for'} {min(odd)}")
+    for name, owner, weight in _owned(model, part):
+        values = arrays[name]
         if isinstance(owner, Embedding) and f"{name}.keys" in arrays:
-            owner.write(arrays[f"{name}.keys"], torch.from_numpy(values))
+            owner.write(arrays[f"{name}.keys"], values)
             continue
         if isinstance(owner, Dense) and owner.names and weight is owner.weight:
-            names = _names(arrays.get(f"{name}.inputs"), owner.names)
-            values = by_name(values.T, names, owner.names).T if len(names) == len(values) else values[:0]
+            saved = _names(arrays.get(f"{name}.inputs"), owner.names)
+            values = by_name(values.T, saved, owner.names).T if len(saved) == len(values) else values[:0]
         if values.shape != weight.shape:
             raise FormatError(f"the {model.kind} model's {name} is misshapen")
-        weight.copy_(torch.from_numpy(values))
+        weight[:] = values
     return model
+
+
+def _owned(model: Model, part: str = "") -> list[tuple[str, Module, Array]]:
+    """Each weight's name, its layer and itself."""
+    layers = ((path, layer) for path, layer in model.modules() if path.startswith(part))
+    return [(path + name, layer, getattr(layer, name)) for path, layer in layers for name in layer.learned]
 
 
 def _names(saved: Array | None, present: list[str]) -> list[str]:
     if saved is None:
         return [name for name in present if name.partition("/")[0] in _FORMAT_1.split()]
     return saved.tobytes().decode().split("\n")
+
+
+@kernel
+def _differing(table: Floats, other: Floats) -> Ints:
+    """The rows that do."""
+    assert table.shape == other.shape
+    differs = np.zeros(len(table), np.bool_)
+    for row, column in np.ndindex(table.shape):
+        differs[row] |= table[row, column] != other[row, column]
+    return np.flatnonzero(differs)

@@ -11,8 +11,6 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
-import torch
-from torch import Tensor
 
 from dseta.model_core.accuracy.calibration import Calibration
 from dseta.model_core.arrays import Floats, Ints
@@ -45,7 +43,7 @@ class LinkTable:
     """Every link, encoded for the departures from `start` until the end of its slot."""
 
     start: float
-    rows: tuple[Tensor, ...]  # for each estimator
+    rows: tuple[Floats, ...]  # for each estimator
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +106,6 @@ class Snapshot:
     def _estimator(self, routes: Routes) -> Estimator:
         return self.release.estimator(Question.DRIVEN in routes.question[:1])
 
-    @torch.inference_mode()
     def _time(self, routes: Routes, driven: bool, cached: bool) -> Floats:
         (profile, model), shape = self.release.estimator(driven), shape_of(routes, self.network)
         given_m = None
@@ -119,7 +116,7 @@ class Snapshot:
             week_slots = self.traffic.calendar.week_slots(routes.depart)
             inputs = self.traffic.route_inputs(profile, routes, shape, week_slots)
             batch = RouteBatch.of(self.network, routes.having(model.features), shape, inputs, week_slots)
-            output = model.combine(self.table.rows[-1 if driven else 0], torch.from_numpy(routes.links), batch).numpy()
+            output = model.combine(self.table.rows[-1 if driven else 0], routes.links, batch)
             output += inputs[:, SHOCK_INPUTS]
         else:
             output = model.answer(self.traffic.inputs(profile, routes, shape), self.traffic.calendar)
@@ -127,7 +124,6 @@ class Snapshot:
             output += effect
         return _answers(self.calibration.seconds(output, routes.question), shape.measures, given_m)
 
-    @torch.inference_mode()
     def warmed(self, now: float, throttle: Throttle = UNTHROTTLED) -> Snapshot:
         """With every link encoded for the slot of `now`."""
         start = max(now // SLOT_S * SLOT_S, self.clock)
@@ -136,7 +132,7 @@ class Snapshot:
         week_slot, count = self.traffic.calendar.week_slots(np.array([float(start)])), len(self.network)
         shared = self.traffic.shared_inputs(start)
 
-        def encoded(estimator: Estimator, first: int, stop: int) -> Tensor:
+        def encoded(estimator: Estimator, first: int, stop: int) -> Floats:
             links = np.arange(first, stop, dtype=np.int32)
             times, week_slots = np.full(len(links), float(start)), week_slot.repeat(len(links))
             inputs = self.traffic.link_inputs(estimator.profile, links, times, week_slots, shared)

@@ -3,19 +3,17 @@
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import msgspec
 import numpy as np
 import polars as pl
-import torch
 
 from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.events.calendar import Calendar
 from dseta.model_core.events.fields import Features, Transform, context, features_among
 from dseta.model_core.events.records import EXAMPLES, label_key, stacked
 from dseta.model_core.models.base import Model
-from dseta.model_core.models.batch import LinkBatch, RouteBatch, batches_of
+from dseta.model_core.models.batch import batches_of
 from dseta.model_core.roads.network import Network
 from dseta.model_core.settings import LearningSettings
 from dseta.model_core.traffic.inputs import Inputs
@@ -139,10 +137,7 @@ class TrainingContext:
             links, routes = batches_of(
                 self.network, self.calendar, inputs.take(rows).without_live(blind), self.features
             )
-            made = TrainingBatch(
-                links, routes, torch.from_numpy(duration_s[rows]), torch.from_numpy(weight[rows]), len(batch)
-            )
-            yield made if self.device == "cpu" else _moved(made, self.device)
+            yield TrainingBatch(links, routes, duration_s[rows], weight[rows], len(batch))
 
 
 def held_out(trips: pl.DataFrame) -> pl.Series:
@@ -154,9 +149,3 @@ def held_out(trips: pl.DataFrame) -> pl.Series:
 def batch_for(trips: int) -> int:
     """More trips allow larger steps, and need them to finish in time."""
     return int(np.clip(trips**0.5, 32, 1024))
-
-
-def _moved(value: Any, device: str) -> Any:
-    if isinstance(value, TrainingBatch | LinkBatch | RouteBatch):
-        return type(value)(*(_moved(part, device) for part in vars(value).values()))
-    return value.to(device) if isinstance(value, torch.Tensor) else value

@@ -5,13 +5,12 @@ move its answers by some percent.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-import torch
 
 from dseta.model_core.models.base import Model
 from dseta.model_core.models.batch import batches_of
-from dseta.model_core.models.layers import Embedding
 from dseta.model_core.models.weights import clone, fork
 from dseta.model_core.releases.release import Estimator, Release
 from dseta.model_core.traffic.carry_over import carried_examples
@@ -19,6 +18,7 @@ from dseta.model_core.traffic.inputs import Inputs
 from dseta.model_core.training.context import TrainingContext
 from dseta.model_core.training.history import CarriedHistory, History
 from dseta.model_core.training.optimizer import LEARNING_RATE, Optimizer, huber
+from dseta.model_core.training.tensors import on_torch, trainable
 
 TRIPS, STEPS, BATCH_TRIPS = 10_000, 150, 64
 
@@ -35,8 +35,8 @@ def distilled(live: Release, teacher: Release, context: TrainingContext, stored:
         return checkpoint
     models = [fork(model) for _, model in estimators]
     for model, (_, now), (_, then) in zip(models, live.estimators, live.parent.estimators, strict=True):
-        for name, weight in model.deep.named_parameters():  # what today's hours have taught
-            weight.data += now.deep.get_parameter(name).data - then.deep.get_parameter(name).data
+        for name, weight in model.deep.weights().items():  # what today's hours have taught
+            weight += now.deep.weights()[name] - then.deep.weights()[name]
     return checkpoint.hourly(live.trained_at, models)
 
 
@@ -47,12 +47,12 @@ def _distil(model: Model, teacher: Model, context: TrainingContext) -> Model:
         return model
     targets = teacher.answer(Inputs.of(examples), context.calendar)
     inputs, student = Inputs.of(carried_examples(examples, model.network)), clone(model)
-    tables = torch.nn.ModuleList(module for module in student.modules() if isinstance(module, Embedding))
-    tables.train()  # and nothing else, as dropout would blur the answers that are compared
-    optimizer, random = Optimizer(student, weight_decay=0), context.random()
-    for step in range(STEPS):
-        rows = random.integers(len(inputs), size=BATCH_TRIPS)
-        output = student(*batches_of(model.network, context.calendar, inputs.take(rows), model.features))
-        scale = min((step + 1) / 10, 1 - step / STEPS)
-        optimizer.step(huber(output, torch.from_numpy(targets[rows])).sum(), LEARNING_RATE, scale)
-    return min(model, student.eval(), key=lambda each: np.abs(each.answer(inputs, context.calendar) - targets).mean())
+    with trainable(student) as learner:  # without dropout, which would blur the answers that are compared
+        optimizer, random = Optimizer(learner, weight_decay=0), context.random()
+        for step in range(STEPS):
+            rows = random.integers(len(inputs), size=BATCH_TRIPS)
+            batch = batches_of(model.network, context.calendar, inputs.take(rows), model.features)
+            output: Any = learner(*map(on_torch, batch))
+            scale = min((step + 1) / 10, 1 - step / STEPS)
+            optimizer.step(huber(output, on_torch(targets[rows])).sum(), LEARNING_RATE, scale)
+    return min(model, student, key=lambda each: np.abs(each.answer(inputs, context.calendar) - targets).mean())

@@ -2,13 +2,13 @@
 
 import numpy as np
 import polars as pl
-import torch
 
 from dseta.model_core.accuracy.metrics import absolute_errors_s
 from dseta.model_core.arrays import Floats
 from dseta.model_core.events.calendar import Calendar
 from dseta.model_core.events.records import Question
 from dseta.model_core.models.base import Model
+from dseta.model_core.models.module import Module
 from dseta.model_core.traffic.inputs import Inputs
 from dseta.model_core.traffic.profile import Profile
 
@@ -22,19 +22,15 @@ def errors_s(model: Model, holdout: pl.DataFrame, calendar: Calendar) -> Floats:
     return absolute_errors_s(holdout["duration_s"].to_numpy(), model.eta_s(Inputs.of(holdout), calendar))
 
 
-def not_finite(model: torch.nn.Module, profile: Profile | None = None) -> str | None:
-    arrays = [
-        *(weight.detach().numpy() for weight in model.parameters()),
-        *(profile.arrays().values() if profile else ()),
-    ]
+def not_finite(model: Module, profile: Profile | None = None) -> str | None:
+    arrays = [*model.weights().values(), *(profile.arrays().values() if profile else ())]
     return None if all(np.isfinite(array).all() for array in arrays) else "its weights are not finite"
 
 
-@torch.no_grad()
 def moved_too_far(candidate: Model, last: Model) -> str | None:
-    pairs = list(zip(candidate.parameters(), last.parameters(), strict=True))
-    change = np.linalg.norm([torch.dist(new, old) for new, old in pairs if new is not old])
-    movement = change / np.linalg.norm([old.norm() for _, old in pairs])
+    pairs = list(zip(candidate.weights().values(), last.weights().values(), strict=True))
+    change = np.linalg.norm([np.linalg.norm(new - old) for new, old in pairs if new is not old])
+    movement = change / np.linalg.norm([np.linalg.norm(old) for _, old in pairs])
     return f"it moved the weights by {movement:.2g} of their norm" if movement > MOST_MOVEMENT else None
 
 

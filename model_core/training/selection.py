@@ -70,11 +70,5 @@ def revise(context: TrainingContext, model: Model) -> Model:
     """Once a model has been judged, a gentle pass over all the recent trips teaches it the held-out ones too."""
     if model.spec.scheme:
         recent = context.latest(HOLDOUT_TRIPS)
-        fit(
-            model,
-            model,
-            replace(context, features=model.features).replay([recent]),
-            context.count(recent),
-            REVISION_SCALE,
-        )
+        fit(model, replace(context, features=model.features).replay([recent]), context.count(recent), REVISION_SCALE)
     return model

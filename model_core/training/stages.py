@@ -23,8 +23,7 @@ def initial(context: TrainingContext, model: Model, withheld: Sequence[Segment] 
     """From nothing, on all the stored days. The fewer the trips, the more passes."""
     model.admit(context.labels(context.segments))
     passes = [context.segments] * min(math.ceil(800 / context.count(context.segments) ** 0.5), 9)
-    fit(model.to(context.device), model, context.replay(passes, withheld), sum(map(context.count, passes)), 1)
-    return model.cpu()
+    return fit(model, context.replay(passes, withheld), sum(map(context.count, passes)), 1, device=context.device)
 
 
 def hourly(context: TrainingContext, last: Model, isolated: bool = True) -> Model | None:
@@ -35,8 +34,7 @@ def hourly(context: TrainingContext, last: Model, isolated: bool = True) -> Mode
     model = fork(last) if isolated else clone(last)
     batches = replace(context, features=last.features).shuffled(trips, batch_for(len(trips)), context.random())
     scale = HOURLY_SCALE * min(1, len(trips) / 128)  # a handful of trips is mostly noise
-    fit(model, model.deep if isolated else model, batches, len(trips), scale)
-    return model
+    return fit(model, batches, len(trips), scale, deep_only=isolated)
 
 
 def nightly(context: TrainingContext, last_night: Model, distillation: float = DISTILLATION) -> Model:
@@ -48,13 +46,11 @@ def nightly(context: TrainingContext, last_night: Model, distillation: float = D
     trips = sum(map(context.count, passes))
     scale = NIGHTLY_SCALE * min(1, trips / 150_000) ** 0.5
     # Each trip is replayed night after night, so tables that forgot nothing would come to know it by heart.
-    for table in model.modules():
-        if isinstance(table, Embedding):
-            table.weight.data *= 1 - FORGETTING * scale * table.learning_rate
-            table.weight.data[table.weight.abs() < FORGOTTEN] = 0  # so that its row is no longer kept
+    for table in model.layers(Embedding):
+        table.weight *= 1 - FORGETTING * scale * table.learning_rate
+        table.weight[abs(table.weight) < FORGOTTEN] = 0  # so that its row is no longer kept
     batches = context.replay(passes, last_day(context))
-    fit(model.to(context.device), model, batches, trips, scale, teacher.to(context.device), distillation)
-    return model.cpu()
+    return fit(model, batches, trips, scale, teacher=teacher, distillation=distillation, device=context.device)
 
 
 def last_hour(context: TrainingContext) -> pl.DataFrame:

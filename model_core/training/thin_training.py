@@ -14,7 +14,8 @@ from dseta.model_core.models.base import Model
 from dseta.model_core.roads.route_shape import Measure, shape_of
 from dseta.model_core.traffic.inputs import Inputs
 from dseta.model_core.training.context import TrainingContext, held_out
-from dseta.model_core.training.optimizer import Optimizer, TrainingBatch, interval_loss
+from dseta.model_core.training.optimizer import Optimizer, TrainingBatch, interval_loss, outputs_of
+from dseta.model_core.training.tensors import on_torch
 
 BATCH_TRIPS = 32
 WEIGHT_DECAY = 0.1
@@ -43,14 +44,15 @@ def train(
     routes, asked = Routes.of(training), Inputs.of(holdout)
     copies = expected_copies(stratify(context, routes, training["duration_s"].to_numpy()))
     model.admit(routes.labels.ravel())
-    optimizer, errors, cuts = Optimizer(model, WEIGHT_DECAY), list[float](), 0
+    student = on_torch(model)
+    student.dropping = True
+    optimizer, errors, cuts = Optimizer(student, WEIGHT_DECAY), list[float](), 0
     for _ in range(model.spec.most_epochs):
         batches = like_batches(draw(copies, random), np.diff(routes.offsets), random)
-        model.train()
         # Slow trips are drawn more often, so they count for less each time, or every answer would be too long.
         for batch in context.batched(training, batches, random, counting=1 / copies):
-            optimizer.step(_loss(model, batch), model.spec.learning_rate, CUT**cuts)
-        output = torch.from_numpy(model.eval().answer(asked, context.calendar))
+            optimizer.step(_loss(student, on_torch(batch)), model.spec.learning_rate, CUT**cuts)
+        output = torch.from_numpy(model.answer(asked, context.calendar))
         errors.append(float(log_l1(output, holdout["duration_s"].to_torch()).mean()))
         if len(errors) - 1 - np.argmin(errors) > model.spec.patience:  # a plateau
             errors, cuts = [min(errors)], cuts + 1
@@ -85,6 +87,5 @@ def like_batches(rows: Ints, links: Ints, random: np.random.Generator) -> Iterat
 
 
 def _loss(model: Model, batch: TrainingBatch) -> Tensor:
-    output = model(batch.links, batch.routes)
-    loss = log_l1(output, batch.duration_s) + interval_loss(output, batch.duration_s.log())
-    return (batch.weight * loss).sum()
+    output, duration_s, weight = outputs_of(model, batch)
+    return (weight * (log_l1(output, duration_s) + interval_loss(output, duration_s.log()))).sum()

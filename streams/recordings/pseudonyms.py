@@ -151,10 +151,9 @@ def _rekeyed(served: Snapshot, keys: Mapping[int, int]) -> Snapshot:
     def anonymous(profile: Profile, model: Model) -> Estimator:
         drivers, rows = renamed(profile.drivers)
         model, profile = clone(model), replace(profile, drivers=drivers, habits=profile.habits[rows])
-        for module in model.modules():
-            if isinstance(module, Vocabulary):
-                module.keys, rows = renamed(module.keys)
-                module.weight.data = module.weight.data[rows]
+        for table in model.layers(Vocabulary):
+            table.keys, rows = renamed(table.keys)
+            table.weight = table.weight[rows]
         return Estimator(profile, model)
 
     rekeyed = replace(release.checkpoint, estimators=tuple(starmap(anonymous, release.checkpoint.estimators)))

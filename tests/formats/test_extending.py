@@ -8,7 +8,6 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import orjson
 import pytest
-import torch
 
 from dseta import load
 from dseta.model_core.events.layout import LayoutSettings
@@ -16,6 +15,7 @@ from dseta.model_core.events.records import Events
 from dseta.model_core.models.base import Model, TrainingSpec, corrected, sum_along
 from dseta.model_core.models.batch import LINK_FEATURES, route_features
 from dseta.model_core.models.layers import Dense
+from dseta.model_core.models.operators import exp, log
 from dseta.model_core.settings import KINDS, LearningSettings
 from dseta.replay_store.store import Store
 from dseta.streams.engine import Engine
@@ -38,10 +38,10 @@ class Linear(Model):
         self.head = Dense(route_features(features), 3, random, gain=0)
 
     def encode(self, links):
-        return links.seconds[:, None] * torch.exp(0.1 * self.deep(links.features))
+        return links.seconds[:, None] * exp(0.1 * self.deep(links.features))
 
     def combine(self, table, rows, routes):
-        return corrected((sum_along(table, rows, routes) + routes.overhead_s).log(), self.head(routes.features))
+        return corrected(log(sum_along(table, rows, routes) + routes.overhead_s), self.head(routes.features))
 
 
 @contextmanager

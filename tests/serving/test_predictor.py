@@ -19,12 +19,12 @@ from dseta.serving.predictor import Served
 from tests.support.serving import about, eventually
 
 
-def test_importing_dseta_loads_nothing_heavy_and_a_subscriber_loads_neither_faust_nor_rocksdb():
+def test_importing_dseta_loads_nothing_heavy_and_a_subscriber_loads_nothing_of_the_learners():
     program = """
 import sys, dseta
 assert not {"numpy", "pydantic", "torch"} & set(sys.modules)
 [getattr(dseta, name) for name in dir(dseta)]
-assert "torch" in sys.modules and not {"faust", "rocksdict", "granian"} & set(sys.modules)
+assert "numba" in sys.modules and not {"torch", "matplotlib", "faust", "rocksdict", "granian"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 

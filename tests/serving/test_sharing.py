@@ -89,8 +89,8 @@ def test_sender_and_receiver_map_one_copy_of_each_table_and_a_slot_resends_none_
             *(network.length_m, network.ends, network.index._rows, network.links["length_m"].to_numpy()),
             *(line_graph(network).target, places(network).attributes, release.profile.feed),
             learned(network, release.profiles.driven).landmarks,
-            *(weight.detach().numpy() for weight in release.model.parameters()),
-            *(snapshot.traffic.journals["link_feed"].log.entries, *(rows.numpy() for rows in snapshot.table.rows)),
+            *release.model.weights().values(),
+            *(snapshot.traffic.journals["link_feed"].log.entries, *snapshot.table.rows),
         ]
         files = shared_files()
         return [[files[span] for span in files if array.ctypes.data in span] for array in arrays]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 import pytest
-import torch
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import dseta
 from dseta.model_core.releases.snapshot import Snapshot
@@ -108,8 +108,7 @@ def test_while_the_broker_is_down_workers_serve_on_and_publishing_can_be_tried_a
 
 def test_one_subscriber_serves_coroutines_and_threads_within_its_cap(run, cluster, publisher, request):
     publisher.publish(run.updates[:1])
-    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
-    torch.set_num_threads(2)
+    request.addfinalizer(threadpool_limits(2, "blas").restore_original_limits)
 
     async def serve():
         loop, swaps = asyncio.get_running_loop(), asyncio.Queue()
@@ -120,7 +119,7 @@ def test_one_subscriber_serves_coroutines_and_threads_within_its_cap(run, cluste
             assert await swaps.get() == run.updates[0].version
             answers = await asyncio.gather(*(asyncio.to_thread(etas.predict, query) for query in run.queries))
             assert answers == about([etas.predict(query) for query in run.queries])
-            assert await asyncio.to_thread(torch.get_num_threads) == 1
+            assert {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"} == {1}
 
     asyncio.run(serve())
     with pytest.raises(dseta.InputError, match="give a plain function"):

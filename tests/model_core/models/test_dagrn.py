@@ -10,15 +10,18 @@ from dseta.model_core.models.weights import new_model
 from dseta.model_core.roads.line_graph import line_graph
 from dseta.model_core.traffic.inputs import Inputs
 from dseta.model_core.training import thin_training
+from dseta.model_core.training.tensors import on_torch
 
 
 def test_the_ragged_gru_and_its_gradients_agree_with_torchs():
-    ours, theirs = BiGru(5, 4, torch.Generator().manual_seed(0)), torch.nn.GRU(5, 4, bias=False, bidirectional=True)
+    ours = on_torch(BiGru(5, 4, np.random.default_rng(0)))
+    theirs = torch.nn.GRU(5, 4, bias=False, bidirectional=True)
+    ours.weight.requires_grad_()
     for way, suffix in enumerate(("", "_reverse")):
         getattr(theirs, f"weight_ih_l0{suffix}").data = ours.inputs.weight.data.chunk(2, 1)[way].T.clone()
         getattr(theirs, f"weight_hh_l0{suffix}").data = ours.weight.data[way].T.clone()
     x = torch.randn(11, 5, generator=torch.Generator().manual_seed(1), requires_grad=True)
-    states, last = ours(x, torch.tensor([0, 7, 8, 11]))
+    states, last = ours(x, np.array([0, 7, 8, 11]))
     expected = [theirs(route) for route in x.split([7, 1, 3])]
     expected_states = torch.cat([each for each, _ in expected])
     assert torch.allclose(states, expected_states, atol=1e-3)
@@ -30,8 +33,8 @@ def test_the_ragged_gru_and_its_gradients_agree_with_torchs():
 
 
 def test_a_links_embedding_needs_only_its_neighbourhood(context):
-    graph, links = new_model("dagrn", context.network).graph, torch.arange(len(context.network), dtype=torch.int32)
-    assert torch.allclose(graph(links[[40, 7, 40]]), graph(links)[[40, 7, 40]], atol=1e-6)
+    graph, links = new_model("dagrn", context.network).graph, np.arange(len(context.network), dtype=np.int32)
+    assert np.allclose(graph(links[[40, 7, 40]]), graph(links)[[40, 7, 40]], atol=1e-6)
     assert len(neighbourhood(graph.graph, np.array([40]), graph.steps)[0]) < len(links) / 4
 
 
@@ -43,8 +46,12 @@ def test_nothing_is_heard_through_a_banned_move(context):
 
 
 def test_it_starts_as_the_link_time_sum_and_film_as_the_identity(context):
-    model, inputs, links = new_model("dagrn", context.network), Inputs.of(context.holdout(500)), torch.rand(3, 16)
-    assert torch.equal(model.modulate(links, torch.rand(1, 32), torch.zeros(3, dtype=torch.int64)), links)
+    model, inputs, links = (
+        new_model("dagrn", context.network),
+        Inputs.of(context.holdout(500)),
+        np.arange(48.0).reshape(3, 16),
+    )
+    assert np.array_equal(model.modulate(links, np.ones((1, 32)), np.zeros(3, int)), links)
     summed = new_model("link-sum", context.network).answer(inputs, context.calendar)
     assert model.answer(inputs, context.calendar)[:, 0] == pytest.approx(
         summed[:, 0] + inputs.of_routes[:, 1], abs=1e-4

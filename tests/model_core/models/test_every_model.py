@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 from dseta.model_core.accuracy.calibration import Calibration
 from dseta.model_core.arrays import nest
 from dseta.model_core.events.records import Routes
+from dseta.model_core.models.batch import batches_of
 from dseta.model_core.models.dagrn import PublishedDagrn
 from dseta.model_core.models.weights import clone, new_model
 from dseta.model_core.releases.release import Estimator, Release
@@ -18,7 +18,7 @@ from dseta.model_core.settings import KINDS
 from dseta.model_core.traffic.inputs import Inputs
 from dseta.model_core.traffic.live import LiveTraffic
 from dseta.model_core.traffic.profile import Profile
-from dseta.model_core.training import guard, selection, stages
+from dseta.model_core.training import guard, selection, stages, tensors
 from dseta.model_core.training.optimizer import fit
 from dseta.simulator import TINY
 from tests.support.engines import same_weights
@@ -62,7 +62,7 @@ def test_the_cached_path_agrees_with_the_direct_one(snapshot, routes):
 
 def test_a_table_does_not_depend_on_the_turns_that_it_was_encoded_in(snapshot):
     whole, in_chunks = snapshot.warmed(snapshot.clock), snapshot.warmed(snapshot.clock, Throttle(37, sleep_ratio=0))
-    torch.testing.assert_close(in_chunks.table.rows, whole.table.rows)
+    np.testing.assert_allclose(in_chunks.table.rows, whole.table.rows, rtol=1e-5, atol=1e-5)
 
 
 def test_a_large_batch_is_answered_in_runs_of_a_bounded_number_of_routes(snapshot, routes, monkeypatch):
@@ -85,6 +85,14 @@ def test_a_published_release_answers_the_same(snapshot, routes, tmp_path):
 
 
 @learning
+@pytest.mark.parametrize("kernels", [True, False], ids=["as on a CPU", "as on a GPU"])
+def test_training_sees_the_answers_that_a_worker_gives(context, model, kernels, monkeypatch):
+    monkeypatch.setattr(tensors, "has_kernel", lambda _: kernels)
+    batch = batches_of(context.network, context.calendar, Inputs.of(context.holdout(500)), model.features)
+    assert tensors.on_torch(model)(*map(tensors.on_torch, batch)).numpy() == pytest.approx(model(*batch), abs=1e-4)
+
+
+@learning
 def test_training_lowers_the_error(context, model):
     untrained, holdout = new_model(model.kind, context.network), context.holdout(2000)
     assert (
@@ -96,8 +104,8 @@ def test_training_lowers_the_error(context, model):
 @learning
 def test_an_hourly_update_moves_the_deep_module_alone(context, model):
     before, after = clone(model), stages.hourly(replace(context, time=TINY.time_of(1, 9)), model)
-    moved = {name for name, weight in after.named_parameters() if not torch.equal(weight, before.get_parameter(name))}
-    assert moved == {name for name, _ in model.named_parameters() if name.startswith("deep.")}
+    moved = {name for name, weight in after.weights().items() if not np.array_equal(weight, before.weights()[name])}
+    assert moved == {name for name, _ in model.weights().items() if name.startswith("deep.")}
     assert same_weights(model, before)
 
 
@@ -115,7 +123,7 @@ def test_a_route_of_7000_links_trains_and_predicts(context, model, snapshot):
     trip = trip.with_columns(nest("links", np.resize(Routes.of(trip).links, 7000), np.array([0, 7000])))
     trip = trip.with_columns(snapshot.inputs(Routes.of(trip)).columns())
     (batch,), own = context.shuffled(trip, 1, context.random()), clone(model)
-    fit(own, own, [batch], trips=2, scale=1)
+    fit(own, [batch], trips=2, scale=1)
     assert not same_weights(own, model)
-    assert all(weight.isfinite().all() for weight in own.parameters())
+    assert all(np.isfinite(weight).all() for weight in own.weights().values())
     assert np.isfinite(snapshot.answer(Inputs.of(trip))).all()

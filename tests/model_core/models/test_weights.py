@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
-import torch
 
 from dseta.model_core.arrays.bundle import as_array
 from dseta.model_core.errors import FormatError
@@ -18,9 +17,9 @@ FEATURES = Field("label.vendor", "label"), Field("number.load", "number", transf
 
 @pytest.fixture(params=["wide-deep", "dagrn"])
 def model(request, context):
-    made, random = new_model(request.param, context.network), torch.Generator().manual_seed(0)
-    for weight in made.parameters():
-        weight.data += 0.05 * torch.randn(weight.shape, generator=random)
+    made, random = new_model(request.param, context.network), np.random.default_rng(0)
+    for weight in made.weights().values():
+        weight += random.normal(0, 0.05, weight.shape)
     return made
 
 
@@ -35,9 +34,9 @@ def test_a_new_input_starts_at_zero_and_one_that_goes_is_dropped(context, model)
 
 def test_inputs_may_change_places(context):
     model = new_model("wide-deep", context.network)
-    arrays = weights_of(model) | {"first.weight": model.first.weight.detach().numpy()[::-1]}
+    arrays = weights_of(model) | {"first.weight": model.first.weight[::-1]}
     arrays["first.weight.inputs"] = as_array("\n".join(reversed(model.first.names)).encode())
-    assert torch.equal(
+    assert np.array_equal(
         with_weights(new_model(model.kind, model.network, seed=1), arrays).first.weight, model.first.weight
     )
 

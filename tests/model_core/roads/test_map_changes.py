@@ -1,7 +1,6 @@
 import numpy as np
 import polars as pl
 import pytest
-import torch
 from typer.testing import CliRunner
 
 from dseta.cli import app
@@ -131,10 +130,10 @@ def test_carrying_over_reaches_back_through_several_maps():
 def test_a_joined_link_has_the_mean_weights_of_its_parts(kind):
     network, _ = changed(CUT, WHOLE)
     model = new_model(kind, network)
-    (table,) = (module.weight.data for module in model.modules() if isinstance(module, LinkEmbedding))
-    table[network.index.of_list(PARTS[A])] = torch.tensor([[4.0], [0], [10]])
+    (table,) = (layer.weight for layer in model.layers(LinkEmbedding))
+    table[network.index.of_list(PARTS[A])] = [[4], [0], [10]]
     inherited(model, known=1 + len(CUT))
-    assert table[network.index.of_list([A])].numpy() == pytest.approx(4 * 0.25 + 10 * 0.4, rel=1e-3)
+    assert table[network.index.of_list([A])] == pytest.approx(4 * 0.25 + 10 * 0.4, rel=1e-3)
 
 
 def test_the_diff_command_shows_the_change_or_the_refusal(tmp_path):

@@ -12,7 +12,7 @@ from dseta.model_core.training.rounds import outgrown
 @pytest.mark.parametrize(("shift", "chosen"), [(0, "wide-deep"), (5, "link-sum"), (float("nan"), "link-sum")])
 def test_the_usual_kind_stands_unless_it_is_clearly_beaten(context, shift, chosen):
     models = {kind: new_model(kind, context.network) for kind in ("wide-deep", "link-sum")}
-    models["wide-deep"].output.bias.data[0] = shift
+    models["wide-deep"].output.bias[0] = shift
     choice = selection.choose(models, context.holdout(2000), context.calendar)
     assert choice.model.kind == chosen
     assert choice.reason.startswith(chosen)

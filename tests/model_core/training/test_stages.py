@@ -3,7 +3,6 @@
 import numpy as np
 import polars as pl
 import pytest
-import torch
 
 from dseta.model_core.events.calendar import weekday
 from dseta.model_core.events.records import Routes
@@ -47,8 +46,8 @@ def taught(monkeypatch):
 def test_an_hourly_update_leaves_all_but_the_deep_module_bit_identical(engine, model):
     before = clone(model)
     after = stages.hourly(engine.context("hourly", TINY.time_of(1, 9)), model)
-    moved = {name for name, weight in after.named_parameters() if not torch.equal(weight, before.get_parameter(name))}
-    assert moved == {name for name, _ in model.named_parameters() if name.startswith("deep.")}
+    moved = {name for name, weight in after.weights().items() if not np.array_equal(weight, before.weights()[name])}
+    assert moved == {name for name, _ in model.weights().items() if name.startswith("deep.")}
     assert same_weights(model, before)
 
 
@@ -92,7 +91,7 @@ def test_a_night_does_not_see_the_last_days_held_out_trips(engine, model, taught
 
 def test_distillation_holds_a_night_close_to_the_last(engine, model):
     context, last = engine.context("nightly", START), clone(model)
-    last.output.bias.data[0] += 0.5  # so that the trips pull away from it
+    last.output.bias[0] += 0.5  # so that the trips pull away from it
     inputs = Inputs.of(context.holdout(1000))
 
     def distance(distillation):
@@ -106,7 +105,7 @@ def test_distillation_holds_a_night_close_to_the_last(engine, model):
 
 def test_the_guard_refuses_a_small_move_that_wrecks_the_answers(engine, model):
     holdout, wrecked = engine.context("nightly", START).holdout(1000), fork(model)
-    wrecked.deep.output.bias.data += 0.8
+    wrecked.deep.output.bias += 0.8
     assert guard.clearly_worse(model, model, holdout, engine.calendar) is None
     assert "held-out trips" in guard.clearly_worse(wrecked, model, holdout, engine.calendar)
 

@@ -250,8 +250,8 @@ def test_readings_that_are_sent_again_days_later_are_stored_once(path, events):
 def test_a_refused_update_raises_an_alert_and_the_old_model_serves_on(path, events, monkeypatch, shift, reason):
     def wreck(context, last):
         model = fork(last)
-        for weight in model.deep.parameters():
-            weight.data += shift
+        for weight in model.deep.weights().values():
+            weight += shift
         return model
 
     monkeypatch.setattr(stages, "hourly", wreck)

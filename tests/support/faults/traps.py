@@ -60,8 +60,8 @@ def install(folder, queries):
         if not sprung("wreck"):
             return hourly(context, last)
         model = fork(last)
-        for weight in model.deep.parameters():
-            weight.data += 1
+        for weight in model.deep.weights().values():
+            weight += 1
         return model
 
     def witness(name, release, context):
