@@ -1,7 +1,10 @@
 # Each target does its own set-up. Any Python 3 will do: uv finds or fetches the one that .python-version names.
 PYTHON ?= python3
+# uv picks torch's build for the GPU, or the small one for none. Empty takes the default build, which brings CUDA.
+TORCH_BACKEND ?= auto
 BIN := .venv/bin
 UV := .uv/bin/uv --system-certs
+INSTALL := $(UV) pip install --python $(BIN)/python --constraint constraints.txt
 
 .PHONY: demo test lint install
 
@@ -27,5 +30,6 @@ install: .venv/installed
 	$(UV) venv --quiet --clear .venv
 
 .venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
-	$(UV) pip install --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'
+	$(if $(TORCH_BACKEND),$(INSTALL) --torch-backend $(TORCH_BACKEND) torch || echo 'Taking the default build of torch.')
+	$(INSTALL) --editable '.[dev]'
 	touch $@

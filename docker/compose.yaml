@@ -35,6 +35,7 @@ services:
 
   worker:
     <<: *dseta
+    build: {context: .., dockerfile: docker/Dockerfile, target: worker}
     command: [serve]
     deploy: {replicas: 2}
     ports: ["127.0.0.1:8001-8002:8000"]

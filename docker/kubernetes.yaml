@@ -67,7 +67,7 @@ spec:
       securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: worker
-          image: dseta
+          image: dseta-worker
           args: [serve]
           envFrom:
             - configMapRef: {name: dseta}

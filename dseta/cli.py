@@ -32,12 +32,14 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its products are small, and its idle threads spin
     try:
         app()
-    except (DsetaError, OSError) as error:
+    except (DsetaError, OSError, ModuleNotFoundError) as error:
         from dseta.logs import logging_json
 
         message = str(error)
         if isinstance(error, OSError) and error.filename:
             message = f"cannot use {error.filename}: {error.strerror}"
+        elif isinstance(error, ModuleNotFoundError):
+            message = f"this command needs {error.name}, which dseta-slim lacks; in dseta's folder, run: pip install ."
         if logging_json():
             logging.getLogger("dseta").error("%s", message)
             sys.exit(1)
