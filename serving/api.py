@@ -1,13 +1,12 @@
 """The routes that every server has: ETAs, health, metrics and the OpenAPI document."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import orjson
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.registry import Collector
 
 from dseta.model_core.errors import QueryError
 from dseta.model_core.validation.journeys import JOURNEY, sides_of
@@ -29,8 +28,8 @@ _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _NOT_READY = error_response(503, "no model has arrived yet")
 
 
-def eta_handlers(predictor: Predictor, registry: CollectorRegistry, shown: Collector | None = None) -> Handlers:
-    """`registry` gains the metrics of the model and of the process. `/metrics` has `shown`, or else that."""
+def eta_handlers(predictor: Predictor, registry: CollectorRegistry) -> Handlers:
+    """`registry` gains the metrics of the model and of the process."""
     registry.register(ModelMetrics(predictor))
     ProcessCollector(registry=registry)
 
@@ -49,7 +48,7 @@ def eta_handlers(predictor: Predictor, registry: CollectorRegistry, shown: Colle
         )
 
     async def metrics(_: bytes) -> Response:
-        return 200, CONTENT_TYPE_LATEST, generate_latest(shown or registry)
+        return 200, CONTENT_TYPE_LATEST, generate_latest(registry)
 
     async def document(_: bytes) -> Response:
         features = predictor.served().snapshot.release.model.features if predictor.ready else ()
@@ -70,7 +69,17 @@ class _Etas:
         self._predictor = predictor
         self._lanes = Lane(predictor), Lane(predictor, "dseta-search"), Lane(predictor, "dseta-tour")
 
-    async def respond(self, body: bytes) -> Response:
+    def respond(self, body: bytes) -> Awaitable[Response]:
+        """A single query is spared the cost of a task."""
+        if self._predictor.ready and len(body) <= MAX_QUERY_BYTES and body.startswith(b"{"):
+            try:
+                query = orjson.loads(body)
+            except orjson.JSONDecodeError:
+                return self._respond_to_any(body)
+            return self._lanes[_effort(query)].respond(query)
+        return self._respond_to_any(body)
+
+    async def _respond_to_any(self, body: bytes) -> Response:
         if not self._predictor.ready:
             return _NOT_READY
         try:
@@ -81,8 +90,7 @@ class _Etas:
             query = orjson.loads(body)
         except (orjson.JSONDecodeError, msgspec.DecodeError, RecursionError) as error:
             return error_response(400, f"the body is not JSON: {error}")
-        answer = await self._lanes[_effort(query)].answer(query)
-        return json_response(answer, 422 if "error" in answer else 200)
+        return await self._lanes[_effort(query)].respond(query)
 
     async def _respond_to_batch(self, body: bytes) -> Response:
         # Splitting makes an object of each item, and a body can hold millions.

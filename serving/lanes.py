@@ -7,10 +7,11 @@ from functools import partial
 from typing import Any
 
 from dseta.serving.answers import Answer, Refusal
+from dseta.serving.http import Response, json_response
 from dseta.serving.predictor import Predictor, Served
 
 Answers = list[Answer | Refusal]
-Waiters = dict[asyncio.Future[Answer | Refusal], Any]  # the query that each is for
+Waiters = dict[asyncio.Future[Response], Any]  # the query that each is for
 
 
 class Lane:
@@ -26,7 +27,7 @@ class Lane:
             return served.answer(queries)
         return await asyncio.get_running_loop().run_in_executor(self._thread, served.answer, queries)
 
-    def answer(self, query: Any) -> asyncio.Future[Answer | Refusal]:
+    def respond(self, query: Any) -> asyncio.Future[Response]:
         loop = asyncio.get_running_loop()
         if not self._busy:
             self._busy = True
@@ -49,7 +50,7 @@ class Lane:
         try:
             for waiter, answer in zip(waiters, answers(), strict=True):
                 if not waiter.done():
-                    waiter.set_result(answer)
+                    waiter.set_result(json_response(answer, 422 if "error" in answer else 200))
         except Exception as error:
             for waiter in waiters:
                 if not waiter.done():

@@ -2,7 +2,8 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
@@ -75,3 +76,30 @@ class SubscriberMetrics(Collector):
         subscriber = self._subscriber
         yield CounterMetricFamily("dseta_swaps", "Switches to another version.", subscriber.swaps)
         yield CounterMetricFamily("dseta_skipped_updates", "Damaged or unusable updates.", subscriber.skipped_updates)
+
+
+@dataclass(eq=False)
+class Merged(Collector):
+    """The metrics of a pool. Counters and histograms are summed; of a gauge, the last process gives its own."""
+
+    processes: Sequence[Sequence[Metric]]
+
+    def collect(self) -> Iterator[Metric]:
+        merged: dict[str, Metric] = {}
+        for process, families in enumerate(self.processes):
+            for family in families:
+                if family.name.startswith("process_"):
+                    family.samples = [each._replace(labels={"process": str(process)}) for each in family.samples]
+                elif family.type not in ("counter", "histogram"):
+                    merged.pop(family.name, None)
+                merged[family.name] = _added(merged[family.name], family) if family.name in merged else family
+        yield from merged.values()
+
+
+def _added(total: Metric, more: Metric) -> Metric:
+    samples = {(sample.name, *sample.labels.items()): sample for sample in total.samples}
+    for sample in more.samples:
+        key = sample.name, *sample.labels.items()
+        samples[key] = sample._replace(value=sample.value + samples[key].value) if key in samples else sample
+    total.samples = list(samples.values())
+    return total

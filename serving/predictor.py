@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast, overload
@@ -88,6 +88,7 @@ class Predictor:
     """Safe to use from many threads at once."""
 
     throttle = UNTHROTTLED  # of encoding, once there is a version to serve meanwhile
+    share: Callable[[Served], Served] | None = None  # hands each version to other processes, and gives their copy
 
     def __init__(self) -> None:
         self._served: Served | None = None
@@ -152,10 +153,11 @@ class Predictor:
 
     def apply(self, updates: Sequence[Update]) -> None:
         """All of the updates take effect, or none and FormatError is raised. For one thread at a time."""
-        snapshot = self._served.snapshot if self._served else None
         published_at = time.time()
-        for update in updates:
-            snapshot = advance(snapshot, update)
+        with self._switching:  # a journal must not grow while it is being shared
+            snapshot = self._served.snapshot if self._served else None
+            for update in updates:
+                snapshot = advance(snapshot, update)
         if updates and snapshot:
             self.switch(Served(snapshot, published_at))
 
@@ -168,7 +170,7 @@ class Predictor:
             self._install(served)
 
     def _install(self, served: Served) -> None:
-        self._served = served
+        self._served = self.share(served) if self.share else served
 
 
 def _after_fork() -> None:

@@ -3,6 +3,7 @@
 Each array gets a file without a name, whose descriptor goes through a pipe. The kernel frees it with its last mapping.
 """
 
+import ctypes
 import io
 import mmap
 import os
@@ -11,7 +12,8 @@ from collections.abc import Sequence
 from itertools import count
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle, send_handle
-from typing import Any, cast
+from tempfile import TemporaryFile
+from typing import IO, Any, cast
 
 import numpy as np
 import polars as pl
@@ -20,7 +22,6 @@ import pyarrow as pa
 from dseta.model_core.arrays import Array
 from dseta.model_core.roads.network import Network
 from dseta.serving.predictor import Served
-from dseta.serving.shared_metrics import nameless_file
 
 
 class Importer:
@@ -73,7 +74,7 @@ class Exporter(Importer):
 
     def _share(self, data: Array, pipes: Sequence[Connection]) -> int:
         number = next(self._numbers)
-        with nameless_file() as file:
+        with _memory_file() as file:
             file.write(data.data)
             file.flush()
             for pipe in pipes:
@@ -107,6 +108,13 @@ class _Unpickler(pickle.Unpickler):
 def _frame(stream: Array) -> pl.DataFrame:
     """Polars' own reader would copy it."""
     return cast(pl.DataFrame, pl.from_arrow(pa.ipc.open_stream(pa.py_buffer(stream)).read_all(), rechunk=False))
+
+
+def _memory_file() -> IO[bytes]:
+    """Some builds of Python lack `os.memfd_create`, and macOS has no such call."""
+    create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    file = create(b"dseta", 1) if create else -1  # 1 closes it on exec
+    return os.fdopen(file, "w+b") if file >= 0 else TemporaryFile(prefix="dseta-")
 
 
 def _place(data: Array) -> tuple[int, int]:

@@ -1,6 +1,5 @@
 """`dseta serve`"""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -14,9 +13,9 @@ def serve(
     port: Port = None,
     host: Host = None,
     workers: Annotated[
-        int | None,
+        int,
         typer.Option(min=1, max=256, help="Answer in this many processes, which share one copy of the model."),
-    ] = None,
+    ] = 1,
     config: Config = None,
 ) -> None:
     """Answer queries over HTTP with the models that the learner publishes."""
@@ -24,12 +23,7 @@ def serve(
 
     settings = load_settings(config, brokers=brokers, city=city, http={"host": host, "port": port})
     cluster = settings.cluster
-    sys.setswitchinterval(0.0005)  # the thread that builds a model would keep the GIL for 5 ms at a time
-    if workers:
-        from dseta.serving.pool import run_pool
 
-        run_pool(cluster, settings.http, workers)
-    else:
-        from dseta.serving.worker import run_worker
+    from dseta.serving.worker import run_worker
 
-        run_worker(cluster, settings.http)
+    run_worker(cluster, settings.http, workers)

@@ -7,11 +7,13 @@ from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
-from dseta.serving.api import MAX_BATCH, eta_handlers
-from dseta.serving.http import App, Response, error_response, json_response, serve
+from dseta.serving.api import MAX_BATCH
+from dseta.serving.http import App, Response, error_response, json_response
 from dseta.serving.kafka import Cluster
 from dseta.serving.openapi import openapi_document
+from dseta.serving.pool import Pool
 from dseta.serving.predictor import Predictor
+from dseta.serving.server import serve
 from dseta.serving.settings import HttpSettings
 from dseta.streams.engine import Engine
 from dseta.streams.messages.agents import Agents
@@ -67,15 +69,16 @@ async def learn_from_http(
     learner = Learner(engine, decoder, LocalSink(predictor, engine.store.path).deliver, stream)
     agents = Agents(learner.store)
     source = HttpSource(learner, agents)
-    registry = CollectorRegistry()
 
     async def document(_: bytes) -> Response:
         return json_response(openapi_document(MAX_BATCH, decoder.features, PATHS))
 
-    await learner.empty_outbox()  # so that the first query has an answer
-    handlers = eta_handlers(predictor, registry) | source.handlers() | {("GET", "/openapi.json"): document}
-    app = _app(App(handlers, registry, PATHS.values()), learner, city, http, learner.fault)
-    await _run(learner, agents, serve(app, http), source.run(), *(feeder(source) for feeder in feeders))
+    own = App(source.handlers() | {("GET", "/openapi.json"): document}, CollectorRegistry(), PATHS.values())
+    app = _app(own, learner, city, http, learner.fault)
+    with Pool(http, takes_events=True) as pool:
+        predictor.share = pool.share
+        await learner.empty_outbox()  # so that the first query has an answer
+        await _run(learner, agents, pool.serve(app, predictor), source.run(), *(feeder(source) for feeder in feeders))
 
 
 def _app(

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from dseta.serving.pool import NICENESS
+from dseta.serving.pool_child import BUSY_QUERIES
 from tests.support.kafka import free_port
 from tests.support.processes import command
 from tests.support.serving import about, call, eventually, family_of, is_listening
@@ -19,11 +21,7 @@ from tests.support.serving import about, call, eventually, family_of, is_listeni
 def pool(cluster):
     port = free_port()
     arguments = command("serve", brokers=cluster.brokers, city=cluster.city, port=port, workers=2)
-    arguments.insert(1, "-Walways:This process:DeprecationWarning")  # of a fork among threads
-    unlimited = {name: value for name, value in os.environ.items() if not name.endswith("_THREADS")}
-    with subprocess.Popen(
-        arguments, env=unlimited, stderr=subprocess.PIPE, text=True, start_new_session=True
-    ) as parent:
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, start_new_session=True) as parent:
         try:
             eventually(lambda: is_listening(port) and len(samples(port, "process_open_fds")) == 3)
             yield parent, port
@@ -66,7 +64,9 @@ def test_all_processes_swap_under_requests_count_together_and_drain_on_a_signal(
         assert counts == sorted(counts)
         eventually(lambda: samples(port, "dseta_http_request_seconds_count", path="/v1/eta") == [len(counts)])
         assert samples(port, "dseta_model_info", version=run.updates[-1].version) == [1]
-        assert os.getpriority(os.PRIO_PROCESS, parent.pid) >= 10
+        assert os.getpriority(os.PRIO_PROCESS, parent.pid) == os.nice(0)
+        assert all(call(port, "/v1/eta", b"")[0] == 400 for _ in range(2 * BUSY_QUERIES))
+        eventually(lambda: os.getpriority(os.PRIO_PROCESS, parent.pid) >= NICENESS)
         assert samples(port, "dseta_skipped_updates_total") == [0]
 
         body = json.dumps(queries[0]).encode()
@@ -75,16 +75,14 @@ def test_all_processes_swap_under_requests_count_together_and_drain_on_a_signal(
         for client in clients:
             client.sendall(head)
             assert client.recv(4096).startswith(b"HTTP/1.1 100")
-        os.killpg(parent.pid, signal.SIGTERM)  # so that each child gets it twice
+        os.killpg(parent.pid, signal.SIGTERM)  # as a terminal does
         eventually(lambda: not is_listening(port))
         for client in clients:
             with client:
                 client.sendall(body)
                 assert client.recv(4096).startswith(b"HTTP/1.1 200")
         assert parent.wait(60) == 0
-        logged = parent.stderr.read()
-        assert "Traceback" not in logged
-        assert "multi-threaded" not in logged
+        assert "Traceback" not in parent.stderr.read()
 
 
 def test_killing_the_parent_ends_its_children(cluster, publisher):

@@ -17,7 +17,6 @@ from dseta.model_core.roads.places import places
 from dseta.model_core.routing.router import learned
 from dseta.model_core.settings import KINDS
 from dseta.serving.predictor import Served, advance
-from dseta.serving.shared_metrics import nameless_file
 from dseta.serving.sharing import Exporter, Importer
 
 
@@ -51,7 +50,7 @@ def shared_files():
     if not (maps := Path("/proc/self/maps")).exists():
         pytest.skip("only Linux lists what a process maps")
     rows = [line.split() for line in maps.read_text().splitlines()]
-    rows = [row for row in rows if row[1] == "rw-s" and row[-1] == "(deleted)" and tempfile.gettempdir() in row[5]]
+    rows = [row for row in rows if row[1] == "rw-s" and row[-1] == "(deleted)" and row[5] == "/memfd:dseta"]
     return {range(*(int(end, 16) for end in row[0].split("-"))): row[4] for row in rows}
 
 
@@ -101,12 +100,10 @@ def test_sender_and_receiver_map_one_copy_of_each_table_and_a_slot_resends_none_
     assert files_of(received)[-1] != files_of(first)[-1]
 
 
-def test_memory_is_shared_without_a_temporary_folder_and_leaves_no_name(monkeypatch, tmp_path):
+def test_memory_is_shared_without_a_temporary_folder(run, monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    with nameless_file() as file:
-        assert file.write(b"x") == 1
-        assert not list(tmp_path.iterdir())
+    snapshot = advance(None, run.updates[0])
+    assert Relay().pass_on(snapshot).snapshot.version == snapshot.version
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -10,9 +10,10 @@ from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 
 import pytest
+import uvloop
 
-from dseta.serving.http import serve
 from dseta.serving.publisher import Publisher
+from dseta.serving.server import serve
 from dseta.serving.settings import HttpSettings
 from dseta.serving.topic import FORMAT, MANIFEST_KEY, Manifest, checksum, split
 from tests.support.kafka import free_port
@@ -48,7 +49,7 @@ def call(port, path, body=None, **headers):
 @contextmanager
 def running(app, **settings):
     """Serves `app` in a thread for the block, and gives its port."""
-    port, loop = free_port(), asyncio.new_event_loop()
+    port, loop = free_port(), uvloop.new_event_loop()
     task = loop.create_task(serve(app, HttpSettings(port=port, **settings)))
 
     def run():
