@@ -50,10 +50,10 @@ def latencies(port, bodies, rate, seconds, connections=256):
         select.select([poller], [], [], max(wait_s, 0))  # epoll's own timeout is in whole milliseconds
         for number, _ in poller.poll(0):
             response = (connection := sockets[number]).recv(4096)
-            assert response.startswith(b"HTTP/1.1 200"), response
-            assert response.endswith(b"}"), response
-            taken.append(time.perf_counter() - due[connection])
-            idle.append(connection)
+            assert response.startswith((b"HTTP/1.1 200", b'{"eta_s"')), response
+            if response.endswith(b"}"):  # or else the body comes apart from its head
+                taken.append(time.perf_counter() - due[connection])
+                idle.append(connection)
     gc.enable()
     for closable in (poller, *idle):
         closable.close()

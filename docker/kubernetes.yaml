@@ -81,7 +81,7 @@ spec:
           resources: {requests: {cpu: "1", memory: 1Gi}}
           securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           volumeMounts: [{name: tmp, mountPath: /tmp}]
-      volumes: [{name: tmp, emptyDir: {medium: Memory}}]  # `--workers` shares the model through it
+      volumes: [{name: tmp, emptyDir: {}}]
 ---
 apiVersion: v1
 kind: Service

@@ -70,29 +70,26 @@ class _Etas:
         self._lanes = Lane(predictor), Lane(predictor, "dseta-search"), Lane(predictor, "dseta-tour")
 
     def respond(self, body: bytes) -> Awaitable[Response]:
-        """A single query is spared the cost of a task."""
-        if self._predictor.ready and len(body) <= MAX_QUERY_BYTES and body.startswith(b"{"):
-            try:
-                query = orjson.loads(body)
-            except orjson.JSONDecodeError:
-                return self._respond_to_any(body)
-            return self._lanes[_effort(query)].respond(query)
-        return self._respond_to_any(body)
-
-    async def _respond_to_any(self, body: bytes) -> Response:
+        """Not a coroutine, which spares a single query the cost of a task."""
         if not self._predictor.ready:
-            return _NOT_READY
+            return _at_once(_NOT_READY)
+        if body.lstrip().startswith(b"["):
+            return self._respond_to_batch(body)
+        if len(body) > MAX_QUERY_BYTES:
+            return _at_once(error_response(413, f"the query is over the limit of {MAX_QUERY_BYTES} bytes"))
         try:
-            if body.lstrip().startswith(b"["):
-                return await self._respond_to_batch(body)
-            if len(body) > MAX_QUERY_BYTES:
-                return error_response(413, f"the query is over the limit of {MAX_QUERY_BYTES} bytes")
             query = orjson.loads(body)
-        except (orjson.JSONDecodeError, msgspec.DecodeError, RecursionError) as error:
-            return error_response(400, f"the body is not JSON: {error}")
-        return await self._lanes[_effort(query)].respond(query)
+        except orjson.JSONDecodeError as error:
+            return _at_once(_not_json(error))
+        return self._lanes[_effort(query)].respond(query)
 
     async def _respond_to_batch(self, body: bytes) -> Response:
+        try:
+            return await self._answer_batch(body)
+        except (orjson.JSONDecodeError, msgspec.DecodeError, RecursionError) as error:
+            return _not_json(error)
+
+    async def _answer_batch(self, body: bytes) -> Response:
         # Splitting makes an object of each item, and a body can hold millions.
         if len(body) > 2 * MAX_BATCH and (count := count_items(body)) > MAX_BATCH:
             return error_response(413, f"{count} queries are over the limit of {MAX_BATCH}")
@@ -129,9 +126,17 @@ class _Matrices:
             threads = self._small if len(sides.origins) * len(sides.destinations) <= SMALL_CELLS else self._large
             return json_response(await asyncio.get_running_loop().run_in_executor(threads, served.matrix, request))
         except orjson.JSONDecodeError as error:
-            return error_response(400, f"the body is not JSON: {error}")
+            return _not_json(error)
         except QueryError as error:
             return error_response(422, error.reason, error.field)
+
+
+async def _at_once(response: Response) -> Response:
+    return response
+
+
+def _not_json(error: Exception) -> Response:
+    return error_response(400, f"the body is not JSON: {error}")
 
 
 def _effort(query: object) -> int:
