@@ -22,7 +22,7 @@ from dseta.model_core.errors import DsetaError
 from dseta.serving.http import FAILED, App, Response, Route
 from dseta.serving.metrics import Merged
 from dseta.serving.predictor import Predictor, Served
-from dseta.serving.relay import Relay
+from dseta.serving.relay import Functions, Relay
 from dseta.serving.server import bind
 from dseta.serving.settings import HttpSettings
 from dseta.serving.sharing import Exporter
@@ -30,7 +30,7 @@ from dseta.serving.sharing import Exporter
 log = logging.getLogger(__name__)
 
 TEND_EVERY_S = 0.5
-NICENESS = 10  # queries come first, but even under full load the parent gets a tenth of a core
+NICENESS = 19  # the parent takes its share of a busy core in slices of 4 ms, which at 10 come often enough to set p99
 
 
 class _Child:
@@ -95,7 +95,7 @@ class Pool:
                 log.exception("%s %s failed", *route)
                 return FAILED
 
-        functions = {"respond": respond, "log": _log, "give way": _give_way}
+        functions: Functions = {"respond": respond, "log": _log, "give way": _give_way}
         running = {asyncio.create_task(relay.run(functions)): at for at, relay in enumerate(relays)}
         for relay in relays:
             relay.call("serve", self._settings, list(handlers), list(app.event_paths))

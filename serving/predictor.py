@@ -18,7 +18,6 @@ from dseta.model_core.errors import DsetaError, QueryError
 from dseta.model_core.events.messages import Update
 from dseta.model_core.events.records import SLOT_S
 from dseta.model_core.releases.snapshot import Snapshot
-from dseta.model_core.releases.throttle import UNTHROTTLED, Throttle
 from dseta.serving.answering import Answerer, Query
 from dseta.serving.answers import Answer, Matrix, Refusal
 from dseta.serving.validation import validate, validating
@@ -55,13 +54,11 @@ class Served:
     def is_warm(self) -> bool:
         return self.now() + WARM_AHEAD_S < self.warm_until
 
-    def warmed(self, throttle: Throttle = UNTHROTTLED) -> Served:
+    def warmed(self) -> Served:
         """With the link table of this slot, and of the next if that is about to begin."""
         now = self.now()
-        snapshot, last = self._at(now).warmed(now, throttle), (now + WARM_AHEAD_S) // SLOT_S * SLOT_S
-        return Served(
-            snapshot, self.published_at, last + SLOT_S, snapshot.warmed(last, throttle) if last > now else None
-        )
+        snapshot, last = self._at(now).warmed(now), (now + WARM_AHEAD_S) // SLOT_S * SLOT_S
+        return Served(snapshot, self.published_at, last + SLOT_S, snapshot.warmed(last) if last > now else None)
 
     def rehearse(self) -> None:
         """The first query would otherwise wait for indexes of the map, the router's bounds and kernels to load."""
@@ -87,7 +84,6 @@ class Served:
 class Predictor:
     """Safe to use from many threads at once."""
 
-    throttle = UNTHROTTLED  # of encoding, once there is a version to serve meanwhile
     share: Callable[[Served], Served] | None = None  # hands each version to other processes, and gives their copy
 
     def __init__(self) -> None:
@@ -147,7 +143,7 @@ class Predictor:
     def _warm_again(self) -> None:
         try:
             if self._served:
-                self._install(self._served.warmed(self.throttle))
+                self._install(self._served.warmed())
         finally:
             self._switching.release()
 
@@ -165,7 +161,7 @@ class Predictor:
         """Warms it, which is slow, and then serves it."""
         with self._switching:
             with validating(f"the model {served.snapshot.version}"):
-                served = served.warmed(self.throttle if self.ready else UNTHROTTLED)
+                served = served.warmed()
                 served.rehearse()
             self._install(served)
 

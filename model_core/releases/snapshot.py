@@ -23,7 +23,6 @@ from dseta.model_core.events.records import SLOT_S, Question, Routes
 from dseta.model_core.models.batch import LinkBatch, RouteBatch
 from dseta.model_core.models.layers import large_zeros
 from dseta.model_core.releases.release import Estimator, Release
-from dseta.model_core.releases.throttle import UNTHROTTLED, Throttle
 from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.route_shape import Measure, shape_of
 from dseta.model_core.routing.holes import bridged
@@ -34,6 +33,7 @@ from dseta.model_core.traffic.journal import ENTRY
 from dseta.model_core.traffic.live import HINDSIGHT_S, Entries, LiveTraffic
 
 ROUTES_TO_COMBINE = 8192  # about this many at once, however short they are
+LINKS_TO_ENCODE = 16_384  # at once: enough to leave the GIL mostly free, and few enough to fit the cache
 ANSWERS = ("eta_s", "p10_s", "p90_s", "distance_m", "matched_share")
 _NO_WAY = 4
 
@@ -124,7 +124,7 @@ class Snapshot:
             output += effect
         return _answers(self.calibration.seconds(output, routes.question), shape.measures, given_m)
 
-    def warmed(self, now: float, throttle: Throttle = UNTHROTTLED) -> Snapshot:
+    def warmed(self, now: float) -> Snapshot:
         """With every link encoded for the slot of `now`."""
         start = max(now // SLOT_S * SLOT_S, self.clock)
         if self.table and self.table.start == start:
@@ -139,7 +139,8 @@ class Snapshot:
             return estimator.model.encode(LinkBatch.of(self.network, links, inputs, week_slots))
 
         tables = tuple(large_zeros(count, encoded(each, 0, 1).shape[1]) for each in self.release.estimators)
-        for first, stop in throttle.chunks(count):
+        for first in range(0, count, LINKS_TO_ENCODE):
+            stop = min(first + LINKS_TO_ENCODE, count)
             for table, estimator in zip(tables, self.release.estimators, strict=True):
                 table[first:stop] = encoded(estimator, first, stop)
         return replace(self, table=LinkTable(start, tables))

@@ -13,7 +13,6 @@ from dseta.model_core.models.dagrn import PublishedDagrn
 from dseta.model_core.models.weights import clone, new_model
 from dseta.model_core.releases.release import Estimator, Release
 from dseta.model_core.releases.snapshot import Snapshot
-from dseta.model_core.releases.throttle import Throttle
 from dseta.model_core.settings import KINDS
 from dseta.model_core.traffic.inputs import Inputs
 from dseta.model_core.traffic.live import LiveTraffic
@@ -60,8 +59,10 @@ def test_the_cached_path_agrees_with_the_direct_one(snapshot, routes):
     assert snapshot.warmed(snapshot.clock).predict(routes) == pytest.approx(snapshot.predict(routes), rel=1e-4)
 
 
-def test_a_table_does_not_depend_on_the_turns_that_it_was_encoded_in(snapshot):
-    whole, in_chunks = snapshot.warmed(snapshot.clock), snapshot.warmed(snapshot.clock, Throttle(37, sleep_ratio=0))
+def test_a_table_does_not_depend_on_the_turns_that_it_was_encoded_in(snapshot, monkeypatch):
+    whole = snapshot.warmed(snapshot.clock)
+    monkeypatch.setattr("dseta.model_core.releases.snapshot.LINKS_TO_ENCODE", 37)
+    in_chunks = snapshot.warmed(snapshot.clock)
     np.testing.assert_allclose(in_chunks.table.rows, whole.table.rows, rtol=1e-5, atol=1e-5)
 
 
