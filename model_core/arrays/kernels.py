@@ -62,6 +62,23 @@ def publish_writes(_: Any) -> Any:
 
 
 @emitted
+def borrowed(_: Any, arrays: Any) -> Any:
+    """For kernels: the same arrays, in tuples however nested, with no atomic count of references at each use.
+
+    They must be arguments of the kernel, which its caller keeps alive, and cannot be returned.
+    """
+
+    def unowned(builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, numba.types.Array):
+            return builder.insert_value(value, value.type.elements[0](None), 0)
+        for at, part in enumerate(getattr(kind, "types", ())):
+            value = builder.insert_value(value, unowned(builder, part, builder.extract_value(value, at)), at)
+        return value
+
+    return arrays(arrays), lambda _, builder, __, arguments: unowned(builder, arrays, arguments[0])
+
+
+@emitted
 def _on_stack(_: Any, like: Any) -> Any:
     def emit(_: Any, builder: Any, *__: Any) -> Any:
         room = cgutils.alloca_once(builder, ir.ArrayType(ir.FloatType(), len(like)), zfill=True)

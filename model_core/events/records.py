@@ -219,8 +219,14 @@ class Routes:
     def ways(self) -> Ways:
         return Ways(self.links, self.offsets, self.numbers[:, [START, END]])
 
+    def along(self, ways: Ways) -> Routes:
+        """With other links, and other offsets into their first and last."""
+        numbers = self.numbers.copy()
+        numbers[:, START], numbers[:, END] = ways.ends_m[:, 0], ways.ends_m[:, 1]
+        return replace(self, links=ways.links, offsets=ways.offsets, numbers=numbers)
+
     def with_ways(self, rows: Ints, ways: Ways) -> Routes:
-        """With other links, and other offsets into their first and last, in `rows`."""
+        """As `along`, in `rows` alone."""
         which, numbers = np.arange(len(self)), self.numbers.copy()
         which[rows], numbers[rows[:, None], [START, END]] = len(self) + np.arange(len(rows)), ways.ends_m
         offsets = np.concatenate([self.offsets[:-1], len(self.links) + ways.offsets])

@@ -9,7 +9,7 @@ from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.arrays.kernels import kernel
 from dseta.model_core.events.fields import START
 from dseta.model_core.events.records import Routes, Ways
-from dseta.model_core.matching.snapping import AGAINST_HEADING_M
+from dseta.model_core.matching.snapping import heading_misfit
 from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.route_shape import shape_of
 
@@ -91,11 +91,7 @@ def _locate(
                 if low > high + 1e-3 or misfit > ON_ROUTE_M:
                     continue
                 if not math.isnan(heading[route]):
-                    misfit += (
-                        AGAINST_HEADING_M
-                        * (1 - (east * math.sin(heading[route]) + north * math.cos(heading[route])) / drawn)
-                        / 2
-                    )
+                    misfit += heading_misfit(east / drawn, north / drawn, heading[route])
                 misfit += EXPECTED_M * abs(here_m / total_m - expected[route])
                 if misfit < best:
                     best, found[route] = misfit, here_m

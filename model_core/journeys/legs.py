@@ -11,9 +11,10 @@ from dseta.model_core.arrays import Floats, Ints, offsets_of, take_rows
 from dseta.model_core.errors import QueryError
 from dseta.model_core.events.records import Question, Routes, Ways
 from dseta.model_core.journeys import along
-from dseta.model_core.journeys.timing import Leg, timed, without_holes
+from dseta.model_core.journeys.timing import Leg, timed
 from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.roads.network import Network
+from dseta.model_core.routing.holes import without_holes
 from dseta.model_core.validation.journeys import Journey, Point
 from dseta.model_core.validation.points import faults_of
 
@@ -47,7 +48,8 @@ class Legs:
                 if journey.progress_m is not None:
                     errors[row] = QueryError("progress_m", "needs a route where there are stops; give a position")
                 continue
-            route, matched[row : row + 1] = without_holes(snapshot, routes[row : row + 1])
+            route, _, share = without_holes(snapshot.traffic, snapshot.release.profiles.driven, routes[row : row + 1])
+            matched[row] = 1 if share is None else share[0]
             try:
                 cut[row], journeys[row] = _cut(snapshot.network, route, journey)
             except QueryError as error:

@@ -11,7 +11,7 @@ from dseta.model_core.events.records import Question, Routes
 from dseta.model_core.journeys.time_left import Progress, time_left
 from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.roads.route_shape import Measure, shape_of
-from dseta.model_core.routing.holes import bridged
+from dseta.model_core.routing.holes import without_holes
 from dseta.model_core.routing.questions import between_points, has_links
 from dseta.model_core.traffic.inputs import link_time_sum
 from dseta.model_core.validation.journeys import Journey
@@ -42,24 +42,16 @@ def timed(snapshot: Snapshot, given: Routes, journeys: Sequence[Journey], first:
     return timings, progress.ahead if progress else routes
 
 
-def without_holes(snapshot: Snapshot, routes: Routes) -> tuple[Routes, Floats]:
-    """The routes without holes, and the share of each that was given."""
-    if not (shape := shape_of(routes, snapshot.network)).measures[:, Measure.GAPS].any():
-        return routes, np.ones(len(routes))
-    routes, given_m = bridged(snapshot.traffic, snapshot.release.profiles.driven, routes, shape)
-    length_m = shape_of(routes, snapshot.network).measures[:, Measure.LENGTH_M]
-    return routes, np.minimum((given_m + 1e-6) / (length_m + 1e-6), 1)
-
-
 def _found(snapshot: Snapshot, routes: Routes) -> tuple[Routes, Floats]:
     """With a way between each two points and across each hole, and timed from the start."""
-    timings = np.zeros((len(routes), len(Leg)))
+    timings, profile = np.zeros((len(routes), len(Leg))), snapshot.release.profiles.driven
     if routes.points is not None:
-        routes = replace(between_points(routes, snapshot.traffic, snapshot.release.profiles.driven), points=None)
-    whole, matched = without_holes(snapshot, routes.take(rows := np.flatnonzero(has_links(routes))))
-    routes = routes.with_ways(rows, whole.ways())
+        routes = replace(between_points(routes, snapshot.traffic, profile), points=None)
+    rows = np.flatnonzero(has_links(routes))
+    whole, _, matched = without_holes(snapshot.traffic, profile, routes.take(rows))
+    routes = routes if matched is None else routes.with_ways(rows, whole.ways())
     timings[:, : Leg.USUAL_S] = snapshot.predict(routes)
-    timings[rows, Leg.MATCHED_SHARE] = matched
+    timings[rows, Leg.MATCHED_SHARE] = 1 if matched is None else matched
     return routes, timings
 
 

@@ -4,11 +4,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from dseta.model_core.arrays import Array, Flags, Floats, Ints
-from dseta.model_core.arrays.kernels import kernel
+from dseta.model_core.arrays.kernels import borrowed, inlined, kernel
 from dseta.model_core.matching.roads import RADIUS_M, Roads, find_nearby, roads_of
 from dseta.model_core.matching.search import MARK, STATE
 from dseta.model_core.roads.line_graph import line_graph
@@ -48,11 +46,7 @@ class Stops(NamedTuple):
 
 @per_network
 def stops(network: Network) -> Stops:
-    graph, count = line_graph(network), len(network)
-    moves = csr_array(
-        (np.ones(graph.allowed.sum()), (graph.source[graph.allowed], graph.target[graph.allowed])), (count, count)
-    )
-    part = connected_components(moves, connection="strong")[1]
+    part = line_graph(network).components()
     sizes = np.bincount(part)
     # Where nothing can be driven in a circle, as in a small extract of one-way streets, no part stands out.
     usable = sizes[part] >= min(ISLAND_LINKS, sizes.max() / 10)
@@ -71,6 +65,14 @@ def snap(network: Network, lon_lat: Floats, heading: Floats | None = None) -> Pl
     """`heading` is in degrees from north, or NaN. A point that is NaN, or out of reach, has no places."""
     radians = np.full(len(lon_lat), np.nan) if heading is None else np.radians(heading)
     return Places(*_snap(roads_of(network), stops(network), *_scratch(network), network.project(lon_lat), radians))
+
+
+def snap_ends(network: Network, points: Floats) -> tuple[Places, Places]:
+    """Where routes may start, and where they may end. `points` is [routes, POINTS]."""
+    count, heading = len(points), np.full(2 * len(points), np.nan)
+    heading[:count] = points[:, 4]
+    places, offsets = snap(network, np.concatenate([points[:, 0:2], points[:, 2:4]]), heading)
+    return Places(places, offsets[: count + 1]), Places(places, offsets[count:])
 
 
 def point_of(network: Network, places: Array) -> Floats:
@@ -107,6 +109,7 @@ def _along(points: Floats, offsets: Ints, places: Array) -> Floats:
 
 @kernel
 def _snap(roads: Roads, stops: Stops, near: Array, marks: Array, points: Floats, heading: Floats) -> tuple[Array, Ints]:
+    roads, stops, near, marks = borrowed((roads, stops, near, marks))
     places, offsets = np.empty(MOST_PLACES * len(points), PLACE), np.zeros(len(points) + 1, np.int64)
     for row, (x, y) in enumerate(points):
         radius_m, misfits = RADIUS_M / 2, np.empty(0)
@@ -118,21 +121,29 @@ def _snap(roads: Roads, stops: Stops, near: Array, marks: Array, points: Floats,
                 marks[near[at].link].slot = -1
                 misfits[at] = _misfit(roads, stops, near, at, heading[row])
         offsets[row + 1] = offsets[row]
-        for at in np.argsort(misfits, kind="mergesort")[:MOST_PLACES]:
-            if misfits[at] < misfits.min() + SLACK_M:
-                place = places[offsets[row + 1]]
-                place.link, place.cost = near[at].link, COST_PER_M * (misfits[at] - misfits.min())
-                place.share = min(near[at].offset / roads.links[place.link].length, 1.0)
-                offsets[row + 1] += 1
+        least = misfits.min() if len(misfits) else np.inf
+        for _ in range(min(len(misfits), MOST_PLACES)):
+            at = int(misfits.argmin())
+            if not misfits[at] < least + SLACK_M:
+                break
+            place = places[offsets[row + 1]]
+            place.link, place.cost = near[at].link, COST_PER_M * (misfits[at] - least)
+            place.share = min(near[at].offset / roads.links[place.link].length, 1.0)
+            misfits[at], offsets[row + 1] = np.inf, offsets[row + 1] + 1
     return places[: offsets[-1]], offsets
 
 
-@kernel
+@inlined
 def _misfit(roads: Roads, stops: Stops, near: Array, at: int, heading: float) -> float:
     link, segment, misfit = near[at].link, roads.segments[near[at].segment], math.sqrt(near[at].squared)
     if not stops.usable[link]:
         return np.inf
     if math.isnan(heading):
         return misfit + (MOTORWAY_M if stops.motorway[link] else 0.0)
-    along = float(segment.east * math.sin(heading) + segment.north * math.cos(heading))
-    return misfit + AGAINST_HEADING_M * (1 - along) / 2
+    return misfit + heading_misfit(segment.east, segment.north, heading)
+
+
+@inlined
+def heading_misfit(east: float, north: float, heading: float) -> float:
+    """Of a road that runs along this unit vector. `heading` is in radians."""
+    return AGAINST_HEADING_M * (1 - (east * math.sin(heading) + north * math.cos(heading))) / 2

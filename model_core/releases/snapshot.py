@@ -25,7 +25,7 @@ from dseta.model_core.models.layers import large_zeros
 from dseta.model_core.releases.release import Estimator, Release
 from dseta.model_core.roads.network import Network
 from dseta.model_core.roads.route_shape import Measure, shape_of
-from dseta.model_core.routing.holes import bridged
+from dseta.model_core.routing.holes import without_holes
 from dseta.model_core.routing.questions import between_points
 from dseta.model_core.traffic.carry_over import carried_routes
 from dseta.model_core.traffic.inputs import SHOCK_INPUTS, Inputs
@@ -107,11 +107,8 @@ class Snapshot:
         return self.release.estimator(Question.DRIVEN in routes.question[:1])
 
     def _time(self, routes: Routes, driven: bool, cached: bool) -> Floats:
-        (profile, model), shape = self.release.estimator(driven), shape_of(routes, self.network)
-        given_m = None
-        if np.count_nonzero(shape.measures[:, Measure.GAPS]):
-            routes, given_m = bridged(self.traffic, self.release.profiles.driven, routes, shape)
-            shape = shape_of(routes, self.network)
+        profile, model = self.release.estimator(driven)
+        routes, shape, matched = without_holes(self.traffic, self.release.estimator(True).profile, routes)
         if self.table and cached:
             week_slots = self.traffic.calendar.week_slots(routes.depart)
             inputs = self.traffic.route_inputs(profile, routes, shape, week_slots)
@@ -122,7 +119,7 @@ class Snapshot:
             output = model.answer(self.traffic.inputs(profile, routes, shape), self.traffic.calendar)
         if (effect := self.traffic.district_effect(routes)) is not None:
             output += effect
-        return _answers(self.calibration.seconds(output, routes.question), shape.measures, given_m)
+        return _answers(self.calibration.seconds(output, routes.question), shape.measures, matched)
 
     def warmed(self, now: float) -> Snapshot:
         """With every link encoded for the slot of `now`."""
@@ -196,15 +193,13 @@ def _paths(offsets: Ints, question: Ints, depart: Floats, start: float, stop: fl
 
 
 @kernel
-def _answers(seconds: Floats, measures: Floats, given_m: Floats | None) -> Floats:
+def _answers(seconds: Floats, measures: Floats, matched: Floats | None) -> Floats:
     answers = np.empty((len(seconds), len(ANSWERS)))
     for row, distance_m in enumerate(measures[:, Measure.LENGTH_M]):
         for column in range(3):  # a vehicle that is there already need not pull out and stop
             answers[row, column] = seconds[row, column] / (seconds[row, 0] if distance_m < 1 else 1)
         answers[row, 3] = round(np.float64(distance_m), 1)
-        answers[row, 4] = (
-            1 if given_m is None or distance_m < 1 else round(min(np.float64(given_m[row]) / distance_m, 1.0), 4)
-        )
+        answers[row, 4] = 1 if matched is None else round(matched[row], 4)
     return answers
 
 

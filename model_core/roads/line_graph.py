@@ -38,6 +38,10 @@ class LineGraph:
         """The number of each move, or -1 where the two links do not meet."""
         return _find(self.offsets, self.target, source, target)
 
+    def components(self) -> Ints:
+        """For each link, a number that it shares with those that it can reach and be reached from."""
+        return _components(self.offsets, self.target, self.allowed)
+
 
 @per_network
 def line_graph(network: Network) -> LineGraph:
@@ -73,6 +77,37 @@ def _find(offsets: Ints, targets: Ints, source: Ints, target: Ints) -> Ints:
     for i in range(len(source)):
         found[i] = find_move(offsets, targets, source[i], target[i])
     return found
+
+
+@kernel
+def _components(offsets: Ints, targets: Ints, allowed: Flags) -> Ints:
+    """Tarjan's algorithm. scipy has it too, but is too heavy for a worker to import."""
+    count = len(offsets) - 1
+    component, visit, lowest = np.full(count, -1, np.int32), np.zeros(count, np.int32), np.zeros(count, np.int32)
+    next_move, path, unplaced, visits = offsets[:-1].copy(), [0][:0], [0][:0], 0
+    for root in range(count):
+        if not visit[root]:
+            path.append(root)
+        while path:
+            link = path[-1]
+            if not visit[link]:
+                visits += 1
+                visit[link], lowest[link] = visits, visits
+                unplaced.append(link)
+            move = next_move[link]
+            if move < offsets[link + 1]:
+                target = targets[move]
+                if allowed[move] and not visit[target]:
+                    path.append(target)  # the move is looked at again on the way back
+                    continue
+                if allowed[move] and component[target] < 0:
+                    lowest[link] = min(lowest[link], lowest[target])
+                next_move[link] += 1
+                continue
+            path.pop()
+            while lowest[link] == visit[link] and component[link] < 0:
+                component[unplaced.pop()] = link
+    return component
 
 
 @kernel

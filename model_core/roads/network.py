@@ -93,7 +93,7 @@ class Network:
     def __len__(self) -> int:
         return len(self.links)
 
-    @property
+    @cached_property
     def drawn(self) -> bool:
         """Whether most links have a geometry."""
         return 2 * self.links["geometry"].null_count() < len(self)

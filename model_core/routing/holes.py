@@ -7,7 +7,7 @@ import numpy as np
 from dseta.model_core.arrays import Floats, Ints, offsets_of
 from dseta.model_core.events.records import Routes
 from dseta.model_core.matching.snapping import places_at
-from dseta.model_core.roads.route_shape import Shape
+from dseta.model_core.roads.route_shape import Measure, Shape, shape_of
 from dseta.model_core.routing.router import quickest
 from dseta.model_core.traffic.live import LiveTraffic
 from dseta.model_core.traffic.profile import Profile
@@ -18,7 +18,16 @@ DETOUR, DETOUR_M = 3, 500  # a way round that is longer than this is not what th
 MOST_FILL = 1000  # links, in one hole
 
 
-def bridged(traffic: LiveTraffic, profile: Profile, routes: Routes, shape: Shape) -> tuple[Routes, Floats]:
+def without_holes(traffic: LiveTraffic, profile: Profile, routes: Routes) -> tuple[Routes, Shape, Floats | None]:
+    """With their shape, and the share of each that was given; None for that if there were no holes."""
+    if not np.count_nonzero((shape := shape_of(routes, traffic.network)).measures[:, Measure.GAPS]):
+        return routes, shape, None
+    routes, given_m = _bridged(traffic, profile, routes, shape)
+    length_m = (shape := shape_of(routes, traffic.network)).measures[:, Measure.LENGTH_M]
+    return routes, shape, np.where(length_m < 1, 1, np.minimum(given_m / np.maximum(length_m, 1), 1))
+
+
+def _bridged(traffic: LiveTraffic, profile: Profile, routes: Routes, shape: Shape) -> tuple[Routes, Floats]:
     """The routes without holes, and the metres of each that were given and known.
 
     Where the router finds no way, a hole is filled with typical links, which are row 0.

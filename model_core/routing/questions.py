@@ -10,10 +10,9 @@ from dseta.model_core.arrays import Array, Flags, Floats, Ints, flatten, nest, t
 from dseta.model_core.arrays.kernels import positions
 from dseta.model_core.events.fields import END, START, features_among
 from dseta.model_core.events.records import EXAMPLES, Question, Routes, Ways, label_keys
-from dseta.model_core.matching.snapping import nearest_offset_m, places_at, point_of, snap
+from dseta.model_core.matching.snapping import nearest_offset_m, places_at, point_of, snap_ends
 from dseta.model_core.roads.network import Network
-from dseta.model_core.roads.route_shape import Measure, shape_of
-from dseta.model_core.routing.holes import bridged
+from dseta.model_core.routing.holes import without_holes
 from dseta.model_core.routing.router import by_map, quickest
 from dseta.model_core.settings import Ask
 from dseta.model_core.traffic.live import LiveTraffic
@@ -58,28 +57,25 @@ class Logged:
 
 def routes_for(logged: Logged, question: Ints, traffic: LiveTraffic, profile: Profile) -> Routes:
     """As things stood at each departure. A route is empty where the trip's ends have no way between them."""
-    network, plans, driven = traffic.network, logged.plans, logged.driven
+    plans, driven = logged.plans, logged.driven
     rows = np.flatnonzero(has_links(plans) & ((question == Question.PLANNED) | ~has_links(driven)))
     routes = replace(driven.with_ways(rows, plans.take(rows).ways()), question=question)
     found = (question == Question.POINTS) | ((question == Question.PLANNED) & ~has_links(plans))
     if len(rows := np.flatnonzero(found)):
         routes = routes.with_ways(rows, _between_ends(routes.take(rows), traffic, profile).ways())
     routes, rows = replace(routes, points=None), np.flatnonzero(~found)
-    given = routes.take(rows)
-    if (shape := shape_of(given, network)).measures[:, Measure.GAPS].any():
-        routes = routes.with_ways(rows, bridged(traffic, profile, given, shape)[0].ways())
-    return routes
+    whole, _, matched = without_holes(traffic, profile, routes.take(rows))
+    return routes if matched is None else routes.with_ways(rows, whole.ways())
 
 
 def between_points(routes: Routes, traffic: LiveTraffic, profile: Profile) -> Routes:
     """With the quickest way for each that has points and no links."""
     assert routes.points is not None
-    rows, network = np.flatnonzero(~has_links(routes)), traffic.network
-    if not len(rows):
+    if len(routes) and not len(routes.links):
+        return routes.along(quickest(traffic, profile, *snap_ends(traffic.network, routes.points), routes.depart))
+    if not len(rows := np.flatnonzero(~has_links(routes))):
         return routes
-    points = routes.points[rows]
-    starts, ends = snap(network, points[:, 0:2], points[:, 4]), snap(network, points[:, 2:4])
-    return routes.with_ways(rows, quickest(traffic, profile, starts, ends, routes.depart[rows]))
+    return routes.with_ways(rows, between_points(routes.take(rows), traffic, profile).ways())
 
 
 def examples_of(trips: pl.DataFrame, ask: Ask | None, traffic: LiveTraffic, profile: Profile) -> pl.DataFrame:
@@ -132,8 +128,7 @@ def _between_ends(routes: Routes, traffic: LiveTraffic, profile: Profile) -> Rou
             first, last = (places_at(each["link"][rows], each["share"][rows]) for each in (starts, ends))
             found = found.with_ways(rows, by_map(network, first, last, limits))
         if network.drawn and len(rows := np.flatnonzero(wanted & ~has_links(found))):
-            first, last = snap(network, points[rows, 0:2], points[rows, 4]), snap(network, points[rows, 2:4])
-            found = found.with_ways(rows, by_map(network, first, last, limits))
+            found = found.with_ways(rows, by_map(network, *snap_ends(network, points[rows]), limits))
     return between_points(found, traffic, profile) if network.drawn else found
 
 

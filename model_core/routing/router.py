@@ -1,10 +1,12 @@
 """The quickest way: over the learned link times and live traffic, or as a router that knows only the map finds it."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from weakref import ref
 
 import numpy as np
 
 from dseta.model_core.arrays import Floats, Ints, offsets_of
+from dseta.model_core.arrays.memory import line_aligned
 from dseta.model_core.events.calendar import DAY_SLOTS, HOUR_S, WEEK_SLOTS
 from dseta.model_core.events.records import Ways
 from dseta.model_core.matching.snapping import Places, places_at, stops
@@ -32,7 +34,8 @@ SAMPLE_LINKS = 64
 HASTE = 1.1  # trusting the bounds this much halves the search, for ways that are 0.4% slower on average
 
 
-class Metric(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Metric:
     """What links and turns cost, with the bounds that guide a search."""
 
     usual: Usual
@@ -88,9 +91,24 @@ def _graph(network: Network) -> Graph:
     return Graph(moves.offsets, moves.target, np.where(moves.allowed, moves.turn, np.int8(BANNED)))
 
 
+@dataclass
+class _Searcher:
+    work: Workspace
+    costed_by: tuple[ref[Metric], ref[Journal]] | None = None  # what the costs in its labels were worked out from
+
+
 @per_thread
-def _workspace(network: Network) -> Workspace:
-    return workspace(_graph(network))
+def _searcher(network: Network) -> _Searcher:
+    return _Searcher(workspace(_graph(network)))
+
+
+def _workspace(network: Network, metric: Metric, feed: Journal) -> Workspace:
+    """This thread's. It keeps the costs that earlier searches worked out, while those hold."""
+    searcher, costed_by = _searcher(network), (ref(metric), ref(feed))
+    if searcher.costed_by != costed_by:
+        searcher.costed_by = costed_by
+        searcher.work.state["moment"] += 1
+    return searcher.work
 
 
 def _costs(usual: Usual, turn_s: Floats, feed: Journal) -> Costs:
@@ -108,9 +126,8 @@ def _ways(
     to_all: bool = False,
 ) -> Ways:
     guided = _graph(network), _costs(metric.usual, metric.turn_s, feed), metric.landmarks, metric.haste
-    return Ways(
-        *find_ways(*guided, _workspace(network), starts, ends, week_slots, np.ascontiguousarray(depart), to_all)
-    )
+    work = _workspace(network, metric, feed)
+    return Ways(*find_ways(*guided, work, starts, ends, week_slots, np.ascontiguousarray(depart), to_all))
 
 
 def _metric(network: Network, profile: Profile, usual: Usual) -> Metric:
@@ -125,16 +142,17 @@ def _metric(network: Network, profile: Profile, usual: Usual) -> Metric:
 
 def _landmarks(network: Network, costs: Costs) -> Floats:
     """[links, BOUNDS]: the cost from each landmark, and minus that to it. They lie as far apart as can be."""
-    moves, forward, work = line_graph(network), _graph(network), _workspace(network)
+    moves, forward = line_graph(network), _graph(network)
     order, entries = np.argsort(moves.target, kind="stable"), np.bincount(moves.target, minlength=len(network))
     backward = Graph(offsets_of(entries), moves.source[order], forward.turn[order])
-    table, usable = np.zeros((len(network), BOUNDS), np.float32), stops(network).usable
-    work.stamps[1] += 1
+    table = line_aligned(len(network) * BOUNDS, np.dtype(np.float32)).reshape(-1, BOUNDS)
+    usable, work = stops(network).usable, workspace(forward)
+    work.state["minute"], work.state["week_slot"] = 0, NOON
 
     def costs_from(graph: Graph, link: int, share: float) -> Floats:
         start = places_at(np.array([link]), share).places
-        search(graph, costs, table, work, start, start[:0], NOON, 0, 0.0, True)
-        return np.where(work.labels["search"] == work.stamps[0], work.labels["entered"], np.float32(FAR_S))
+        search(graph, costs, table, work, start, start[:0], 0.0, True)
+        return np.where(work.labels["search"] > work.state["search"], work.labels["entered"], np.float32(FAR_S))
 
     nearest = costs_from(forward, int(usable.argmax()), 0)
     for number in range(LANDMARKS):

@@ -1,7 +1,8 @@
 """A* over the line graph, guided by the times to and from a few landmarks (ALT).
 
 A link's cost is worked out when the search reaches it, as of the departure's slot. So new traffic needs no
-preparation, and neither does a departure in the past or next week.
+preparation, and neither does a departure in the past or next week. Most of a search's time would be spent waiting for
+memory, so what a step will read is fetched ahead of it.
 """
 
 from typing import NamedTuple
@@ -9,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dseta.model_core.arrays import Array, Floats, Index, Ints
-from dseta.model_core.arrays.kernels import vectorised
+from dseta.model_core.arrays.kernels import borrowed, in_registers, inlined, prefetch, vectorised
+from dseta.model_core.arrays.memory import line_aligned
 from dseta.model_core.events.records import SLOT_S
 from dseta.model_core.matching.snapping import Places
 from dseta.model_core.traffic.journal import SLOT_MIN, read_lately
@@ -18,22 +20,27 @@ from dseta.model_core.traffic.profile import Usual, usual_paces
 
 LANDMARKS = 8
 BOUNDS = 2 * LANDMARKS
+_EACH_BOUND = (0,) * BOUNDS
 FAR_S = 1e7  # stands for no way
 BANNED = -1
+
+# The queue is Dial's: a list for each bucket of keys, in no order within it. The last bucket takes all keys beyond.
+BUCKETS_PER_S, BUCKETS = 2, 1 << 19
+QUEUED = np.dtype([("link", np.uint32), ("next", np.uint32)])
 
 # What is known of a link. Each stamp says for which search, or for which moment, the fields after it hold.
 LABEL = np.dtype(
     [
-        ("search", np.int64),
+        ("search", np.int64),  # one more, once the link is settled
         ("entered", np.float32),  # the cost up to its start
         ("parent", np.int32),  # the link before it; or -1 less the number of the place that the route starts at
-        ("settled", np.bool_),
-        ("target", np.int8),  # the number of the place on it at which the route may end, or -1
-        ("cost", np.float32),
         ("moment", np.int64),
-    ],
-    align=True,
+        ("cost", np.float32),
+        ("end", np.int32),  # during a search: the number, from 1, of a place on it at which a route may end
+    ]
 )
+# The present stamps, and the time of that moment.
+STATE = np.dtype([("search", np.int64), ("moment", np.int64), ("minute", np.int64), ("week_slot", np.int64)])
 
 
 class Graph(NamedTuple):
@@ -54,27 +61,39 @@ class Costs(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """Memory for one search at a time."""
+    """Memory for one search at a time. Whoever brings other `Costs` must begin a new moment."""
 
     labels: Array
-    keys: Floats  # a binary heap
-    links: Ints
-    stamps: Ints  # the present search, and the present moment
+    buckets: Ints  # where the list of each begins in `queued`, or 0
+    queued: Array
+    state: Array
 
 
 def workspace(graph: Graph) -> Workspace:
     room = len(graph.target) + 1024  # a link is queued at most once for each move into it, and from each start
-    labels, stamps = np.zeros(len(graph.offsets) - 1, LABEL), np.zeros(2, np.int64)
-    return Workspace(labels, np.empty(room, np.float32), np.empty(room, np.int32), stamps)
+    labels = line_aligned(len(graph.offsets) - 1, LABEL)
+    return Workspace(labels, np.zeros(BUCKETS, np.uint32), np.empty(room, QUEUED), np.ones(1, STATE))
 
 
-@vectorised
-def cost_of(costs: Costs, link: int, week_slot: int, minute: int) -> float:
+@inlined
+def cost_of(costs: Costs, link: Index, week_slot: int, minute: int) -> np.float32:
     """Of driving a whole link: about its seconds in the link-time sum."""
-    feed_pace, seconds_per_m = usual_paces(costs.usual, link, week_slot)
+    feed_pace, seconds_per_m = usual_paces(costs.usual, link, np.uint32(week_slot))
     total, weight = read_lately(costs.entries, costs.previous, costs.latest[link], costs.size, minute, costs.fading)
-    live = np.exp((total - weight * feed_pace) / (weight + FEED_PRIOR)) if weight else 1.0
-    return float(seconds_per_m * live * costs.usual.length_m[link])
+    live = np.exp(np.float32((total - weight * feed_pace) / (weight + FEED_PRIOR))) if weight else np.float32(1)
+    return np.float32(seconds_per_m * live * costs.usual.length_m[link])
+
+
+@inlined
+def _fetch_cost(costs: Costs, link: np.intp) -> None:
+    usual = costs.usual
+    for table in (usual.feed, usual.correction):
+        prefetch(table, link)
+        prefetch(table, link + 1)  # a row may run on into the next cache line
+    for column in (usual.length_m, usual.free_pace, usual.delay_s):
+        prefetch(column, link)
+    prefetch(costs.entries, costs.latest[np.uint32(link)])
+    prefetch(costs.previous, costs.latest[np.uint32(link)])
 
 
 @vectorised
@@ -85,8 +104,6 @@ def search(
     work: Workspace,
     starts: Array,
     ends: Array,
-    week_slot: int,
-    minute: int,
     haste: float,
     to_all: bool,
 ) -> None:
@@ -94,70 +111,90 @@ def search(
 
     `landmarks` is [links, BOUNDS], and `haste` the factor on its bounds.
     """
-    (offsets, targets, turns), (labels, keys, queued, stamps), turn_s = graph, work, costs.turn_s
-    moment = stamps[1]
-    stamps[0] += 1
-    stamp, size, best, unsettled = stamps[0], 0, FAR_S, 0
-    goal = np.full(BOUNDS, FAR_S if len(ends) else -FAR_S, np.float32)
+    graph, costs, landmarks, work, starts, ends = borrowed((graph, costs, landmarks, work, starts, ends))
+    (offsets, targets, turns), (labels, buckets, queued, _), state = graph, work, work.state[0]
+    state.search += 2
+    stamp, moment, week_slot, minute = state.search, state.moment, state.week_slot, state.minute
+    goal, unsettled = in_registers(_EACH_BOUND), 0
+    goal[:] = FAR_S if len(ends) else -FAR_S
     for number, end in enumerate(ends):
-        label = labels[end.link]
-        unsettled += label.search != stamp
-        label.search, label.entered, label.settled, label.target = stamp, FAR_S, False, 0 if to_all else number
+        unsettled += not labels[end.link].end
+        labels[end.link].end = number + 1
         for column in range(BOUNDS):
             goal[column] = min(goal[column], landmarks[end.link, column])
-    if not to_all:
-        best = _best_end(costs, labels, starts, ends, week_slot, minute)[0]
 
-    waiting = len(starts)
-    while waiting or (size and keys[0] < best):
+    waiting, count, low, high, best = len(starts), 0, BUCKETS, -1, FAR_S
+    while True:
+        if waiting:
+            link = np.uint32(starts[waiting - 1].link)
+        else:
+            while low <= high and not buckets[np.uint32(low)]:
+                low += 1
+            if low > high or low > best * BUCKETS_PER_S:
+                break
+            entry = queued[buckets[np.uint32(low)]]
+            link, buckets[np.uint32(low)] = entry.link, entry.next
+            if labels[link].search > stamp:
+                continue
+        label, moves = labels[link], range(np.uint64(offsets[link]), np.uint64(offsets[link + np.uint32(1)]))
+        for move in moves:
+            prefetch(labels, np.intp(targets[move]))
+            prefetch(landmarks, np.intp(targets[move]))
+            prefetch(offsets, np.intp(targets[move]))
+            prefetch(costs.latest, np.intp(targets[move]))
+        if label.moment != moment:
+            label.moment, label.cost = moment, cost_of(costs, link, week_slot, minute)
+
         if waiting:
             waiting -= 1
-            link, parent = starts[waiting].link, -1 - waiting
-            left = starts[waiting].cost + (1 - starts[waiting].share) * cost_of(costs, link, week_slot, minute)
+            parent, left = -1 - waiting, starts[waiting].cost + (np.float32(1) - starts[waiting].share) * label.cost
+            if not waiting and not to_all:
+                best = _best_end(labels, stamp, starts, ends)[0]
         else:
-            link = parent = queued[0]
-            size = _pop(keys, queued, size)
-            label = labels[np.uint32(link)]
-            if label.settled:
-                continue
-            label.settled = True
-            if label.moment != moment:
-                label.moment, label.cost = moment, cost_of(costs, link, week_slot, minute)
-            left = label.entered + label.cost
-            if label.target >= 0:
-                unsettled -= 1
+            label.search, parent, left = stamp + 1, int(link), label.entered + label.cost
+            if label.end:
+                end, unsettled = ends[label.end - 1], unsettled - 1
                 if not to_all:
-                    best = min(best, label.entered + ends[label.target].share * label.cost + ends[label.target].cost)
+                    best = min(best, label.entered + end.share * label.cost + end.cost)
                 elif not unsettled:
-                    return
-        for move in range(np.uint64(offsets[link]), np.uint64(offsets[link + 1])):
+                    break
+
+        for move in moves:
             if turns[move] == BANNED:
                 continue
-            target, entered = np.uint32(targets[move]), np.float32(left + turn_s[np.uint8(turns[move])])
+            target, entered = np.uint32(targets[move]), left + costs.turn_s[np.uint8(turns[move])]
             label = labels[target]
-            if label.search != stamp:
-                label.search, label.settled, label.target = stamp, False, -1
-            elif label.settled or label.entered <= entered:
+            if (label.search > stamp) | ((label.search == stamp) & (label.entered <= entered)):
                 continue
-            label.entered, label.parent, bound = entered, parent, np.float32(0)
+            label.search, label.entered, label.parent, bound = stamp, entered, parent, np.float32(0)
             for column in range(BOUNDS):
                 bound = max(bound, goal[column] - landmarks[target, column])
-            size = _push(keys, queued, size, np.float32(entered + haste * bound), target)
+            prefetch(targets, offsets[target])
+            prefetch(turns, offsets[target])
+            if label.moment != moment:
+                _fetch_cost(costs, np.intp(target))
+            if bound < FAR_S / 2:  # or else no end can be reached from it
+                bucket, count = max(int(min(BUCKETS - 1.0, (entered + haste * bound) * BUCKETS_PER_S)), 0), count + 1
+                entry = queued[np.uint32(count)]
+                entry.link, entry.next, buckets[np.uint32(bucket)] = target, buckets[np.uint32(bucket)], count
+                low, high = min(low, bucket), max(high, bucket)
+
+    buckets[low : high + 1] = 0
+    for end in ends:
+        labels[end.link].end = 0
 
 
-@vectorised
-def _best_end(
-    costs: Costs, labels: Array, starts: Array, ends: Array, week_slot: int, minute: int
-) -> tuple[float, int, int]:
+@inlined
+def _best_end(labels: Array, stamp: int, starts: Array, ends: Array) -> tuple[float, int, int]:
     """Its cost, its number or -1, and its parent. Below those of `starts` are the ones on the end's own link."""
     best, found, before = FAR_S, -1, 0
     for number, end in enumerate(ends):
         label = labels[end.link]
-        if label.settled and label.entered + end.share * label.cost + end.cost < best:
+        if label.search > stamp and label.entered + end.share * label.cost + end.cost < best:
             best, found, before = label.entered + end.share * label.cost + end.cost, number, label.parent
         for first, start in enumerate(starts):
             if start.link == end.link and start.share <= end.share:
-                cost = start.cost + end.cost + (end.share - start.share) * cost_of(costs, end.link, week_slot, minute)
+                cost = start.cost + end.cost + (end.share - start.share) * label.cost
                 if cost < best:
                     best, found, before = cost, number, -1 - first - len(starts)
     return best, found, before
@@ -177,62 +214,35 @@ def find_ways(
     to_all: bool,
 ) -> tuple[Ints, Ints, Floats]:
     """The parts of `Ways`."""
-    fan = len(ends.offsets) - 1 if to_all else 1
+    graph, costs, landmarks, work, starts, ends = borrowed((graph, costs, landmarks, work, starts, ends))
+    fan, labels, state = len(ends.offsets) - 1 if to_all else 1, work.labels, work.state[0]
     links, offsets = np.empty(128 * fan * len(depart), np.int32), np.zeros(fan * len(depart) + 1, np.int64)
-    ends_m, minute, week_slot = np.zeros((fan * len(depart), 2), np.float32), -1, -1
-    for route in range(len(ends_m)):
-        origin, destination = divmod(route, fan) if to_all else (route, route)
-        slot, began = week_slots[origin], int(depart[origin] / SLOT_S) * SLOT_MIN
-        if (began, slot) != (minute, week_slot):  # the routes of a slot share their links' costs
-            minute, week_slot, work.stamps[1] = began, slot, work.stamps[1] + 1
-        first = starts.places[starts.offsets[origin] : starts.offsets[origin + 1]]
-        last = ends.places[ends.offsets[destination] : ends.offsets[destination + 1]]
-        wanted, offsets[route + 1] = ends.places if to_all else last, offsets[route]
-        if not len(first) or not len(wanted):
-            continue
-        if route % fan == 0:
-            search(graph, costs, landmarks, work, first, wanted, slot, minute, haste[slot], to_all)
-        _, found, parent = _best_end(costs, work.labels, first, last, slot, minute)
-        if found < 0:
-            continue
-        way = [last[found].link]
-        while parent >= 0:
-            way.append(np.int32(parent))
-            parent = work.labels[parent].parent
-        start = first[(-1 - parent) % len(first)]
-        if -1 - parent < len(first):
-            way.append(start.link)
-        ends_m[route, 0] = start.share * costs.usual.length_m[start.link]
-        ends_m[route, 1] = last[found].share * costs.usual.length_m[last[found].link]
-        offsets[route + 1] += len(way)
-        while offsets[route + 1] > len(links):
-            links = np.concatenate((links, links))
-        for at, link in enumerate(way):
-            links[offsets[route + 1] - 1 - at] = link
+    ends_m, length_m = np.zeros((fan * len(depart), 2), np.float32), costs.usual.length_m
+    way = work.queued.view(np.int32)  # from its end back; the queue is idle by then
+    for origin, slot in enumerate(week_slots):
+        minute = int(depart[origin] / SLOT_S) * SLOT_MIN
+        if (minute, slot) != (state.minute, state.week_slot):  # the routes of a slot share their links' costs
+            state.minute, state.week_slot, state.moment = minute, slot, state.moment + 1
+        first, own = starts.places[starts.offsets[origin] : starts.offsets[origin + 1]], 0 if to_all else origin
+        wanted = ends.places[ends.offsets[own] : ends.offsets[own + fan]]
+        if len(wanted):
+            search(graph, costs, landmarks, work, first, wanted, haste[slot], to_all)
+        for each in range(fan):
+            route, last = origin * fan + each, ends.places[ends.offsets[own + each] : ends.offsets[own + each + 1]]
+            _, found, parent = _best_end(labels, state.search, first, last)
+            at = offsets[route + 1] = offsets[route]
+            if found < 0:
+                continue
+            way[0], count = last[found].link, 1
+            while parent >= 0:
+                way[np.uint32(count)], count, parent = parent, count + 1, labels[np.uint32(parent)].parent
+            start = first[(-1 - parent) % len(first)]
+            way[count], count = start.link, count + (-1 - parent < len(first))
+            ends_m[route, 0] = start.share * length_m[start.link]
+            ends_m[route, 1] = last[found].share * length_m[last[found].link]
+            offsets[route + 1] += count
+            while at + count > len(links):
+                links = np.concatenate((links, links))
+            for step in range(count):
+                links[np.uint64(at + step)] = way[np.uint32(count - 1 - step)]
     return links[: offsets[-1]], offsets, ends_m
-
-
-@vectorised
-def _push(keys: Floats, links: Ints, size: int, key: np.float32, link: Index) -> int:
-    at = size
-    while at > 0:
-        above = (at - 1) >> 1
-        if keys[np.uint32(above)] <= key:
-            break
-        keys[np.uint32(at)], links[np.uint32(at)] = keys[np.uint32(above)], links[np.uint32(above)]
-        at = above
-    keys[at], links[at] = key, link
-    return size + 1
-
-
-@vectorised
-def _pop(keys: Floats, links: Ints, size: int) -> int:
-    last, at, key = size - 1, 0, keys[size - 1]
-    while 2 * at + 1 < last:
-        below = 2 * at + 1 + (keys[np.uint32(2 * at + 2)] < keys[np.uint32(2 * at + 1)])
-        if keys[np.uint32(below)] >= key:
-            break
-        keys[np.uint32(at)], links[np.uint32(at)] = keys[np.uint32(below)], links[np.uint32(below)]
-        at = below
-    keys[at], links[at] = key, links[last]
-    return last

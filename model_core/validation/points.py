@@ -39,7 +39,8 @@ def has_points(checks: Checks) -> Flags:
 def on_map(network: Network, lon_lat: Floats) -> Flags:
     if not network.drawn or np.isnan(lon_lat).all():
         return np.zeros(len(lon_lat), bool)
-    return np.diff(snap(network, lon_lat).offsets) > 0
+    offsets = snap(network, lon_lat).offsets
+    return np.asarray(offsets[1:] > offsets[:-1])
 
 
 def faults_of(network: Network, lon_lat: Floats) -> dict[int, str]:

@@ -62,10 +62,10 @@ def parse_queries(
     routes = plain.routes(network)
     codes = route_faults(routes.links, routes.offsets, routes.numbers, network.length_m).tolist()
     if routes.points is not None:
-        usable = on_map(network, routes.points[:, 0:2]) & on_map(network, routes.points[:, 2:4])
-        for row in np.flatnonzero(routes.question == Question.POINTS).tolist():
+        usable = on_map(network, routes.points[:, :4].reshape(-1, 2)).tolist()
+        for row in (routes.question == _POINTS).nonzero()[0].tolist():
             codes[row] = 0
-            if not usable[row]:  # the column rules say why
+            if not (usable[2 * row] and usable[2 * row + 1]):  # the column rules say why
                 odd[positions[row]], positions[row] = cast(Mapping[str, Any], queries[positions[row]]), -1
     if not odd and not any(codes):
         return routes, errors

@@ -1,5 +1,8 @@
 import numpy as np
 import polars as pl
+import pytest
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from dseta.model_core.roads.line_graph import Turn, line_graph
 from dseta.model_core.roads.map_changes import MapChange
@@ -46,3 +49,11 @@ def test_moves_onto_a_closed_link_are_masked():
 def test_without_geometry_only_the_way_back_is_a_turn():
     network = network_of(link_table(grid_streets(3)).drop("geometry"))
     assert line_graph(network).turn[moves(network, EAST, ONWARD)].tolist() == [Turn.STRAIGHT] * 3 + [Turn.U_TURN]
+
+
+@pytest.mark.parametrize("kept", [0.4, 0.5, 0.6])
+def test_its_components_are_those_that_scipy_finds(kept):
+    graph = line_graph(network := network_of(link_table(grid_streets()).sample(fraction=kept, seed=0)))
+    moves = csr_array((graph.allowed, graph.target, graph.offsets), (len(network), len(network)))
+    count, theirs = connected_components(moves, connection="strong")
+    assert 2 < count == len(set(graph.components())) == len(set(zip(graph.components(), theirs, strict=True)))
