@@ -7,6 +7,7 @@ SPEED = (
     "serving_http",
     "library",
     "routing",
+    "against_osrm",
     "queries",
     "training",
     "ingest",

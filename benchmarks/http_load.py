@@ -14,7 +14,8 @@ SCRIPT = """
 local requests = {}
 function init(args)
   for body in io.lines(args[1]) do
-    requests[#requests + 1] = wrk.format("POST", nil, {["Content-Type"] = "application/json"}, body)
+    local post = wrk.format("POST", nil, {["Content-Type"] = "application/json"}, body)
+    requests[#requests + 1] = body:sub(1, 1) == "/" and wrk.format("GET", body) or post
   end
 end
 function request() return requests[math.random(#requests)] end
@@ -23,7 +24,7 @@ HEAD = b"POST /v1/eta HTTP/1.1\r\nHost: dseta\r\nContent-Type: application/json\
 
 
 def top_rate(port, bodies, connections, seconds):
-    """Requests a second, from wrk. Any failure among them is an error."""
+    """Requests a second, from wrk. Any failure among them is an error. A line may also be a path to get."""
     (script := bodies.with_suffix(".lua")).write_text(SCRIPT)
     command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}", "--timeout=30", "-s", script]
     report = subprocess.check_output([*command, f"http://127.0.0.1:{port}/v1/eta", "--", bodies], text=True)

@@ -38,6 +38,9 @@ class Osrm:
         self._run("customize", self.base, *(["--segment-speed-file", speeds] if speeds else []))
         self._engine = osrm.OSRM(storage_config=str(self.base), algorithm="MLD", use_shared_memory=False)
 
+    def contract(self):
+        self._run("contract", self.base)
+
     def leg(self, origin, destination):
         asked = osrm.RouteParameters(coordinates=[tuple(origin), tuple(destination)], annotations=["nodes", "distance"])
         return self._engine.Route(asked)["routes"][0]["legs"][0]
@@ -66,10 +69,19 @@ class Truth:
         nodes = enumerate(links["osm_nodes"].to_list(), start=1)
         self._link_of = {pair: link for link, along in nodes for pair in pairwise(along)}
 
+    def seconds_per_m(self, links, time):
+        load = np.exp(-(((time % DAY_S / HOUR_S - np.array([8.5, 17.5])) / 1.5) ** 2)).sum()
+        return self.pace[links] * (1 + load * self.rush[links])
+
+    def readings(self, slot_start, share):
+        """Of this share of the links, with 20% of noise."""
+        links = 1 + np.flatnonzero(self.rng.random(len(self.network) - 1) < share)
+        speed_kmh = 3.6 / self.seconds_per_m(links, slot_start) * self.rng.lognormal(0, 0.2, len(links))
+        ids = self.network.links["link_id"][links]
+        return pl.DataFrame({"link_id": ids, "slot_start": slot_start, "speed_kmh": speed_kmh.clip(max=150)})
+
     def seconds(self, route, depart):
-        hour, moves = depart % DAY_S / HOUR_S, line_graph(self.network)
-        load = np.exp(-(((hour - np.array([8.5, 17.5])) / 1.5) ** 2)).sum()
-        moving_s = route.metres @ (self.pace[route.links] * (1 + load * self.rush[route.links]))
+        moves, moving_s = line_graph(self.network), route.metres @ self.seconds_per_m(route.links, depart)
         turns = moves.turn[moves.find(route.links[:-1], route.links[1:])]
         return moving_s + self.wait_s[route.links[:-1]].sum() + TURN_S[turns].sum()
 
