@@ -18,6 +18,7 @@ from dseta.model_core.validation.queries import parse_queries
 
 QUICK_UVICORN = {"loop": "uvloop", "http": "httptools", "access_log": False, "log_level": "error"}
 QUICK_UVICORN |= {"proxy_headers": False, "server_header": False, "timeout_keep_alive": 75}
+QUICK_UVICORN |= {"timeout_worker_healthcheck": 600}  # or it kills a process that is still loading the model
 
 
 def answer(snapshot, query):

@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import pairwise
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -78,7 +79,9 @@ class Load:
             process.wait()
 
     def top_rate(self):
-        top_rate(self.port, self.bodies, CONNECTIONS[0], 3)  # every process has started by the end of this
+        last = 0
+        while (rate := top_rate(self.port, self.bodies, CONNECTIONS[0], 3)) > 1.1 * last:  # processes are warming up
+            last = rate
         return max(top_rate(self.port, self.bodies, connections, TOP_S) for connections in CONNECTIONS)
 
     def at(self, rate, seconds):
@@ -151,7 +154,7 @@ def measure_serve(load, snapshot, earlier, later, fastapi, folder):
 
 
 def measure_run(load, files, earlier, later, fastapi, folder):
-    """It is posted each slot's events, and so also stores, scores and trains while it answers."""
+    """It is posted the city's events, and so also stores, scores and trains while it answers."""
     first, now = advance(None, earlier[0]), earlier[-1].clock
     paths, zone = (files / "trips.parquet", files / "traffic.parquet"), first.zone
     with Store(folder / "store", durable=False) as store:
@@ -172,9 +175,9 @@ def measure_run(load, files, earlier, later, fastapi, folder):
             body = b"\n".join(value for known, value in messages if start < known <= stop)
             assert call(load.port, f"/v1/{kind}", body)[1]["rejected"] == 0
 
-    # A slot closes once the next one's events have come. The first to close ends the hour.
-    stops = [now + (turn + 2) * SLOT_S for turn in range(TURNS)]
-    updates = [(partial(post, *span), later[-1].version) for span in zip([now, *stops], stops, strict=False)]
+    # Two slots at a time, since one closes when the next one's events come. The first to close ends the hour.
+    spans = pairwise(now + 2 * SLOT_S * turn for turn in range(TURNS + 1))
+    updates = [(partial(post, *span), later[-1].version) for span in spans]
     flags = {"store": folder / "store", "network": files / "links.csv", "timezone": zone.key}
     measure_dseta("run", flags, load, snapshot, updates, fastapi)
 

@@ -8,14 +8,14 @@ import heapq
 import logging
 from collections import deque
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from http import HTTPStatus
 from time import perf_counter
 from typing import cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser, parse_url
 
-from dseta.serving.http import FAILED, MAX_BODY_BYTES, OVERLOADED, Gateway, Response, error_response
+from dseta.serving.http import FAILED, MAX_BODY_BYTES, OVERLOADED, Gateway, Response, Route, error_response
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class _Request:
     def __init__(self) -> None:
         self.began_at = self.heard_at = perf_counter()
         self.headers: dict[bytes, bytes] = {}
-        self.parts: list[bytes] = []
+        self.body = bytearray()
 
 
 class Connection(asyncio.Protocol):
@@ -168,7 +168,7 @@ class Connection(asyncio.Protocol):
         if not request or parser.should_upgrade():
             return
         headers = request.headers
-        request.route = parser.get_method().decode(), (parse_url(request.url).path or b"/").decode("latin-1")
+        request.route = _route(parser.get_method(), request.url)
         request.keep_alive = parser.should_keep_alive()
         length = int(headers.get(b"content-length", 0))
         request.large = length > SMALL_BODY_BYTES or b"transfer-encoding" in headers
@@ -183,7 +183,7 @@ class Connection(asyncio.Protocol):
     def on_body(self, part: bytes) -> None:
         self._head_bytes = 0
         if request := self._arriving:
-            request.parts.append(part)
+            request.body += part
             if request.large:
                 request.held_bytes, request.heard_at = request.held_bytes + len(part), perf_counter()
                 if not self._all.hold(len(part)) or request.held_bytes > MAX_BODY_BYTES:
@@ -217,9 +217,9 @@ class Connection(asyncio.Protocol):
     def _answer_next(self) -> None:
         while self._arrived and not (self.answering or self._write_paused):
             request = self._arrived.popleft()
-            if not request.refusal and (answer := self._gateway.start(request.route, b"".join(request.parts))):
+            if not request.refusal and (answer := self._gateway.start(request.route, bytes(request.body))):
                 self.answering = request
-                request.parts.clear()
+                request.body.clear()
                 answer.add_done_callback(self._answered)
             else:
                 self._send(request, request.refusal or OVERLOADED)
@@ -269,7 +269,12 @@ class Connection(asyncio.Protocol):
     def _release(self, request: _Request) -> None:
         self._all.held_bytes -= request.held_bytes
         request.held_bytes = 0
-        request.parts.clear()
+        request.body.clear()
+
+
+@lru_cache(maxsize=16)
+def _route(method: bytes, url: bytes) -> Route:
+    return method.decode(), (parse_url(url).path or b"/").decode("latin-1")
 
 
 @cache
