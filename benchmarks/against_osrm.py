@@ -104,7 +104,9 @@ def measure_server(arguments, environment, queries, matrix, scratch):
             return send(client, queries[0])
 
     def ask(client, requests):
-        assert all(send(client, request) for request in requests)
+        for request in requests:
+            assert send(client, request)
+        client.close()  # osrm-routed drops a connection after 512 requests
 
     lines, port = scratch / "requests", free_port()
     lines.write_bytes(b"\n".join(each.encode() if isinstance(each, str) else orjson.dumps(each) for each in queries))
