@@ -1,4 +1,4 @@
-"""Every origin to every destination: one search from each origin, and the model's ETA for each way that it finds."""
+"""Every origin to every destination: the model's ETA for the quickest way between each two."""
 
 from dataclasses import replace
 
@@ -8,22 +8,25 @@ from dseta.model_core.arrays import Floats
 from dseta.model_core.events.records import Question, Routes
 from dseta.model_core.matching.snapping import snap
 from dseta.model_core.releases.snapshot import ANSWERS, Snapshot
-from dseta.model_core.routing.router import quickest
+from dseta.model_core.routing.router import neighbours_first, quickest
+from dseta.model_core.routing.sweeps import LANES
 
-CELLS_AT_ONCE = 10_000  # which bounds the memory that their routes take
+CELLS_AT_ONCE = 12_000  # or so, which bounds the memory that their routes take
 
 
 def matrix(snapshot: Snapshot, query: Routes, origins: Floats, destinations: Floats) -> Floats:
     """[origins, destinations, ANSWERS], NaN where there is no way. `query` gives the departure and the context."""
-    network, ends, parts = snapshot.network, snap(snapshot.network, destinations), []
-    for some in np.array_split(origins, min(len(origins), len(origins) * len(destinations) // (CELLS_AT_ONCE + 1) + 1)):
-        depart = query.depart.repeat(len(some))
-        ways = quickest(
-            snapshot.traffic, snapshot.release.profiles.driven, snap(network, some), ends, depart, to_all=True
-        )
+    network, profile = snapshot.network, snapshot.release.profiles.driven
+    ends, order = snap(network, destinations), neighbours_first(network, profile, snap(network, origins))
+    query = replace(query, points=None, question=np.array([Question.POINTS], np.int8))
+    cells = np.empty((len(origins), len(destinations), len(ANSWERS)))
+    at_once = max(CELLS_AT_ONCE // len(destinations), 1)
+    at_once = at_once // LANES * LANES or at_once
+    for rows in np.split(order, range(at_once, len(order), at_once)):
+        starts, depart = snap(network, origins[rows]), query.depart.repeat(len(rows))
+        ways = quickest(snapshot.traffic, profile, starts, ends, depart, to_all=True)
         if len(ways.links) > len(network) and query.depart[0] >= snapshot.clock:  # cheaper than to encode each route
             snapshot = snapshot.warmed(query.depart[0])
-        cells = np.zeros(len(some) * len(destinations), np.int64)
-        routes = replace(query, points=None, question=np.array([Question.POINTS], np.int8)).take(cells)
-        parts.append(snapshot.predict(routes.along(ways)))
-    return np.concatenate(parts).reshape(len(origins), len(destinations), len(ANSWERS))
+        routes = query.take(np.zeros(len(rows) * len(destinations), np.int64)).along(ways)
+        cells[rows] = snapshot.predict(routes).reshape(len(rows), len(destinations), -1)
+    return cells

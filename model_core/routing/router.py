@@ -20,10 +20,11 @@ from dseta.model_core.routing.search import (
     Costs,
     Graph,
     Workspace,
-    find_ways,
     search,
     workspace,
 )
+from dseta.model_core.routing.sweeps import grouped
+from dseta.model_core.routing.ways import find_ways
 from dseta.model_core.traffic.journal import Journal
 from dseta.model_core.traffic.live import FADING, LiveTraffic
 from dseta.model_core.traffic.profile import Profile, Usual
@@ -52,6 +53,12 @@ def quickest(
     # A feed that is set aside is read as of before it began. An hour late, as the trips that judge it need routes too.
     heard = np.where(traffic.sight(depart - HOUR_S) > 0.5, depart, 0)
     return _ways(traffic.network, metric, feed, starts, ends, traffic.calendar.week_slots(depart), heard, to_all)
+
+
+def neighbours_first(network: Network, profile: Profile, starts: Places) -> Ints:
+    """The order of origins in which their ways to all ends are found soonest."""
+    links = np.append(starts.places["link"], 0)[starts.offsets[:-1]]
+    return grouped(learned(network, profile).landmarks[links])
 
 
 def by_map(network: Network, starts: Places, ends: Places, by_limits: bool) -> Ways:
@@ -151,7 +158,8 @@ def _landmarks(network: Network, costs: Costs) -> Floats:
 
     def costs_from(graph: Graph, link: int, share: float) -> Floats:
         start = places_at(np.array([link]), share).places
-        search(graph, costs, table, work, start, start[:0], 0.0, True)
+        work.state["other_ends"] = work.state["search"] + 1
+        search(graph, costs, table, work, start, start[:0], 0.0, True, 0.0)
         return np.where(work.labels["search"] > work.state["search"], work.labels["entered"], np.float32(FAR_S))
 
     nearest = costs_from(forward, int(usable.argmax()), 0)

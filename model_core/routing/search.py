@@ -12,9 +12,7 @@ import numpy as np
 from dseta.model_core.arrays import Array, Floats, Index, Ints
 from dseta.model_core.arrays.kernels import borrowed, in_registers, inlined, prefetch, vectorised
 from dseta.model_core.arrays.memory import line_aligned
-from dseta.model_core.events.records import SLOT_S
-from dseta.model_core.matching.snapping import Places
-from dseta.model_core.traffic.journal import SLOT_MIN, read_lately
+from dseta.model_core.traffic.journal import read_lately
 from dseta.model_core.traffic.live import FEED_PRIOR
 from dseta.model_core.traffic.profile import Usual, usual_paces
 
@@ -34,13 +32,22 @@ LABEL = np.dtype(
         ("search", np.int64),  # one more, once the link is settled
         ("entered", np.float32),  # the cost up to its start
         ("parent", np.int32),  # the link before it; or -1 less the number of the place that the route starts at
-        ("moment", np.int64),
+        ("bound", np.float32),  # on the cost from there; it holds for all searches for the same ends
+        ("moment", np.uint32),
         ("cost", np.float32),
         ("end", np.int32),  # during a search: the number, from 1, of a place on it at which a route may end
     ]
 )
-# The present stamps, and the time of that moment.
-STATE = np.dtype([("search", np.int64), ("moment", np.int64), ("minute", np.int64), ("week_slot", np.int64)])
+STATE = np.dtype(
+    [
+        ("search", np.int64),
+        ("other_ends", np.int64),  # the last stamp of a search for other ends than the present ones
+        ("settled", np.int64),  # how many links the last search did
+        ("minute", np.int64),
+        ("week_slot", np.int64),
+        ("moment", np.uint32),  # it may wrap round
+    ]
+)
 
 
 class Graph(NamedTuple):
@@ -66,13 +73,15 @@ class Workspace(NamedTuple):
     labels: Array
     buckets: Ints  # where the list of each begins in `queued`, or 0
     queued: Array
+    settled: Ints  # in order
     state: Array
 
 
 def workspace(graph: Graph) -> Workspace:
     room = len(graph.target) + 1024  # a link is queued at most once for each move into it, and from each start
     labels = line_aligned(len(graph.offsets) - 1, LABEL)
-    return Workspace(labels, np.zeros(BUCKETS, np.uint32), np.empty(room, QUEUED), np.ones(1, STATE))
+    queue = np.zeros(BUCKETS, np.uint32), np.empty(room, QUEUED)
+    return Workspace(labels, *queue, np.empty(len(labels), np.int32), np.ones(1, STATE))
 
 
 @inlined
@@ -106,16 +115,17 @@ def search(
     ends: Array,
     haste: float,
     to_all: bool,
+    beyond_s: float,
 ) -> None:
-    """Label the links until the best of `ends` is sure, or all of them. With no `ends`, every link is labelled.
+    """Label the links until the best of `ends` is sure; or all of them, and on until `beyond_s` past the last.
 
-    `landmarks` is [links, BOUNDS], and `haste` the factor on its bounds.
+    With no `ends`, every link is labelled. `landmarks` is [links, BOUNDS], and `haste` the factor on its bounds.
     """
     graph, costs, landmarks, work, starts, ends = borrowed((graph, costs, landmarks, work, starts, ends))
-    (offsets, targets, turns), (labels, buckets, queued, _), state = graph, work, work.state[0]
-    state.search += 2
+    (offsets, targets, turns), (labels, buckets, queued, settled, _), state = graph, work, work.state[0]
+    state.search, state.settled = state.search + 2, 0
     stamp, moment, week_slot, minute = state.search, state.moment, state.week_slot, state.minute
-    goal, unsettled = in_registers(_EACH_BOUND), 0
+    goal, unsettled, other_ends = in_registers(_EACH_BOUND), 0, state.other_ends
     goal[:] = FAR_S if len(ends) else -FAR_S
     for number, end in enumerate(ends):
         unsettled += not labels[end.link].end
@@ -137,11 +147,12 @@ def search(
             if labels[link].search > stamp:
                 continue
         label, moves = labels[link], range(np.uint64(offsets[link]), np.uint64(offsets[link + np.uint32(1)]))
-        for move in moves:
-            prefetch(labels, np.intp(targets[move]))
-            prefetch(landmarks, np.intp(targets[move]))
-            prefetch(offsets, np.intp(targets[move]))
-            prefetch(costs.latest, np.intp(targets[move]))
+        if stamp == other_ends + 1:  # later searches for the same ends find most of this in the cache
+            for move in moves:
+                prefetch(labels, np.intp(targets[move]))
+                prefetch(landmarks, np.intp(targets[move]))
+                prefetch(offsets, np.intp(targets[move]))
+                prefetch(costs.latest, np.intp(targets[move]))
         if label.moment != moment:
             label.moment, label.cost = moment, cost_of(costs, link, week_slot, minute)
 
@@ -149,15 +160,17 @@ def search(
             waiting -= 1
             parent, left = -1 - waiting, starts[waiting].cost + (np.float32(1) - starts[waiting].share) * label.cost
             if not waiting and not to_all:
-                best = _best_end(labels, stamp, starts, ends)[0]
+                best = best_end(labels, stamp, starts, ends)[0]
         else:
             label.search, parent, left = stamp + 1, int(link), label.entered + label.cost
+            settled[np.uint64(state.settled)] = link
+            state.settled += 1
             if label.end:
                 end, unsettled = ends[label.end - 1], unsettled - 1
                 if not to_all:
                     best = min(best, label.entered + end.share * label.cost + end.cost)
                 elif not unsettled:
-                    break
+                    best = low / BUCKETS_PER_S + beyond_s
 
         for move in moves:
             if turns[move] == BANNED:
@@ -166,15 +179,19 @@ def search(
             label = labels[target]
             if (label.search > stamp) | ((label.search == stamp) & (label.entered <= entered)):
                 continue
-            label.search, label.entered, label.parent, bound = stamp, entered, parent, np.float32(0)
-            for column in range(BOUNDS):
-                bound = max(bound, goal[column] - landmarks[target, column])
-            prefetch(targets, offsets[target])
-            prefetch(turns, offsets[target])
-            if label.moment != moment:
-                _fetch_cost(costs, np.intp(target))
-            if bound < FAR_S / 2:  # or else no end can be reached from it
-                bucket, count = max(int(min(BUCKETS - 1.0, (entered + haste * bound) * BUCKETS_PER_S)), 0), count + 1
+            if label.search <= other_ends:
+                bound = np.float32(0)
+                for column in range(BOUNDS):
+                    bound = max(bound, goal[column] - landmarks[target, column])
+                label.bound = bound * haste if bound < FAR_S / 2 else FAR_S
+                prefetch(targets, offsets[target])
+                prefetch(turns, offsets[target])
+                if label.moment != moment:
+                    _fetch_cost(costs, np.intp(target))
+            label.search, label.entered, label.parent = stamp, entered, parent
+            if label.bound < FAR_S:  # or else no end can be reached from it
+                key = (entered + label.bound) * np.float32(BUCKETS_PER_S)
+                bucket, count = max(int(min(np.float32(BUCKETS - 1), key)), 0), count + 1
                 entry = queued[np.uint32(count)]
                 entry.link, entry.next, buckets[np.uint32(bucket)] = target, buckets[np.uint32(bucket)], count
                 low, high = min(low, bucket), max(high, bucket)
@@ -185,7 +202,7 @@ def search(
 
 
 @inlined
-def _best_end(labels: Array, stamp: int, starts: Array, ends: Array) -> tuple[float, int, int]:
+def best_end(labels: Array, stamp: int, starts: Array, ends: Array) -> tuple[float, int, int]:
     """Its cost, its number or -1, and its parent. Below those of `starts` are the ones on the end's own link."""
     best, found, before = FAR_S, -1, 0
     for number, end in enumerate(ends):
@@ -198,51 +215,3 @@ def _best_end(labels: Array, stamp: int, starts: Array, ends: Array) -> tuple[fl
                 if cost < best:
                     best, found, before = cost, number, -1 - first - len(starts)
     return best, found, before
-
-
-@vectorised
-def find_ways(
-    graph: Graph,
-    costs: Costs,
-    landmarks: Floats,
-    haste: Floats,
-    work: Workspace,
-    starts: Places,
-    ends: Places,
-    week_slots: Ints,
-    depart: Floats,
-    to_all: bool,
-) -> tuple[Ints, Ints, Floats]:
-    """The parts of `Ways`."""
-    graph, costs, landmarks, work, starts, ends = borrowed((graph, costs, landmarks, work, starts, ends))
-    fan, labels, state = len(ends.offsets) - 1 if to_all else 1, work.labels, work.state[0]
-    links, offsets = np.empty(128 * fan * len(depart), np.int32), np.zeros(fan * len(depart) + 1, np.int64)
-    ends_m, length_m = np.zeros((fan * len(depart), 2), np.float32), costs.usual.length_m
-    way = work.queued.view(np.int32)  # from its end back; the queue is idle by then
-    for origin, slot in enumerate(week_slots):
-        minute = int(depart[origin] / SLOT_S) * SLOT_MIN
-        if (minute, slot) != (state.minute, state.week_slot):  # the routes of a slot share their links' costs
-            state.minute, state.week_slot, state.moment = minute, slot, state.moment + 1
-        first, own = starts.places[starts.offsets[origin] : starts.offsets[origin + 1]], 0 if to_all else origin
-        wanted = ends.places[ends.offsets[own] : ends.offsets[own + fan]]
-        if len(wanted):
-            search(graph, costs, landmarks, work, first, wanted, haste[slot], to_all)
-        for each in range(fan):
-            route, last = origin * fan + each, ends.places[ends.offsets[own + each] : ends.offsets[own + each + 1]]
-            _, found, parent = _best_end(labels, state.search, first, last)
-            at = offsets[route + 1] = offsets[route]
-            if found < 0:
-                continue
-            way[0], count = last[found].link, 1
-            while parent >= 0:
-                way[np.uint32(count)], count, parent = parent, count + 1, labels[np.uint32(parent)].parent
-            start = first[(-1 - parent) % len(first)]
-            way[count], count = start.link, count + (-1 - parent < len(first))
-            ends_m[route, 0] = start.share * length_m[start.link]
-            ends_m[route, 1] = last[found].share * length_m[last[found].link]
-            offsets[route + 1] += count
-            while at + count > len(links):
-                links = np.concatenate((links, links))
-            for step in range(count):
-                links[np.uint64(at + step)] = way[np.uint32(count - 1 - step)]
-    return links[: offsets[-1]], offsets, ends_m

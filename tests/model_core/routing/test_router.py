@@ -15,7 +15,7 @@ from dseta.model_core.releases.release import Estimator
 from dseta.model_core.releases.snapshot import Snapshot
 from dseta.model_core.roads.line_graph import Turn, line_graph
 from dseta.model_core.routing.questions import between_points
-from dseta.model_core.routing.router import HASTE, U_TURN_S, quickest
+from dseta.model_core.routing.router import HASTE, U_TURN_S, neighbours_first, quickest
 from dseta.model_core.traffic.entries import feed_entries
 from dseta.model_core.validation import events_of, network_of
 from dseta.model_core.validation.queries import parse_queries
@@ -36,24 +36,51 @@ def one_way(*closed):
     return network_of(link_table(grid_streets()).filter(~pl.col("link_id").is_in(closed)))
 
 
+def seconds_of_moves(snapshot, profile, time):
+    network, moves = snapshot.network, line_graph(snapshot.network)
+    links, slot = np.arange(len(network), dtype=np.int32), snapshot.traffic.calendar.week_slots(np.array([time], float))
+    pace = profile.paces(network, links, slot.repeat(len(links)))[1] - profile.trip_curve[slot]
+    turn_s = profile.turn_s[moves.turn] + U_TURN_S * (moves.turn == Turn.U_TURN)
+    move_s = (network.length_m * np.exp(pace))[moves.source] + turn_s
+    return csr_array((move_s, (moves.source, moves.target)), (len(links), len(links)))
+
+
 @pytest.mark.parametrize("hour", [3, 8, 17])
 def test_its_ways_are_drivable_and_nearly_as_quick_as_dijkstras(hour):
     updates = sample_updates()[0]
     snapshot = reduce(Snapshot.apply, updates[1:], Snapshot.of(updates[0]))
-    network, profile, moves = snapshot.network, snapshot.release.profiles.driven, line_graph(snapshot.network)
-    links, depart = np.arange(len(network), dtype=np.int32), np.full(300, snapshot.clock + (14 + hour) * 3600.0)
-    slot = snapshot.traffic.calendar.week_slots(depart[:1])
-    link_s = network.length_m * np.exp(
-        profile.paces(network, links, slot.repeat(len(links)))[1] - profile.trip_curve[slot]
-    )
-    move_s = link_s[moves.source] + profile.turn_s[moves.turn] + U_TURN_S * (moves.turn == Turn.U_TURN)
-    graph = csr_array((move_s, (moves.source, moves.target)), (len(links), len(links)))
+    profile, links = snapshot.release.profiles.driven, np.arange(len(snapshot.network), dtype=np.int32)
+    depart = np.full(300, snapshot.clock + (14 + hour) * 3600.0)
+    graph = seconds_of_moves(snapshot, profile, depart[0])
 
     first, last = np.random.default_rng(hour).permuted(np.tile(links[1:], (300, 1)), axis=1)[:, :2].T.copy()
     ways = quickest(snapshot.traffic, profile, places_at(first, 0), places_at(last, 0), depart)
     steps = [graph[each[:-1], each[1:]] for each in np.split(ways.links, ways.offsets[1:-1])]
     assert all(each.all() for each in steps)
     slower = np.array([each.sum() for each in steps]) / dijkstra(graph)[first, last]
+    assert 0.9999 < slower.min() <= slower.mean() < 1.01
+    assert slower.max() < 1.1 * HASTE
+
+
+@pytest.mark.parametrize(("origins", "ends"), [(3, 40), (40, 3), (8, 8), (75, 20)])
+def test_the_ways_to_all_ends_are_as_quick_as_dijkstras_and_missing_where_those_are(origins, ends):
+    far_town = [((a[0] + 9000, a[1]), (b[0] + 9000, b[1])) for a, b in grid_streets(14)]
+    streets = link_table([*grid_streets(20), *far_town]).sample(fraction=0.8, seed=0)
+    snapshot, random = untrained(network := network_of(streets)), np.random.default_rng(origins)
+    profile = replace(snapshot.release.profile, delay_s=random.exponential(20, len(network)).astype(np.float32))
+    first, last = np.split(random.permutation(np.arange(1, len(network)))[: origins + ends], [origins])
+    first, depart = first[neighbours_first(network, profile, places_at(first, 0))], np.full(origins, float(START))
+    ways = quickest(snapshot.traffic, profile, places_at(first, 0), places_at(last, 0), depart, to_all=True)
+
+    graph = seconds_of_moves(snapshot, profile, START)
+    least_s = dijkstra(graph, indices=first)[:, last].ravel()
+    found = [each for each in np.split(ways.links, ways.offsets[1:-1]) if len(each)]
+    pairs = [(a, b) for a in first for b in last]
+    assert [(way[0], way[-1]) for way in found] == [p for p, s in zip(pairs, least_s, strict=True) if s < np.inf]
+    assert 0 < len(found) < len(pairs)
+    steps = [graph[way[:-1], way[1:]] for way in found]
+    assert all(each.all() for each in steps)
+    slower = np.array([each.sum() for each in steps]) / least_s[least_s < np.inf]
     assert 0.9999 < slower.min() <= slower.mean() < 1.01
     assert slower.max() < 1.1 * HASTE
 
