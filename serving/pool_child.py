@@ -25,7 +25,8 @@ from dseta.serving.settings import HttpSettings
 from dseta.serving.sharing import Importer
 
 REPORT_EVERY_S = 0.5
-BUSY_QUERIES = 1000  # after so many the parent gives way; it cannot take its priority back, so not for nothing
+BUSY_PER_S = 500  # queries for which the parent gives way; it cannot take its priority back, so not for a trickle
+_QUERIES = "dseta_http_request_seconds_count", {"path": "/v1/eta"}
 
 
 class _Handed(Predictor):
@@ -78,9 +79,10 @@ async def _answer(bound: socket.socket, predictor: Predictor, relay: Relay) -> N
             await asyncio.sleep(REPORT_EVERY_S)
 
     async def ask_for_way() -> None:
-        counted = "dseta_http_request_seconds_count", {"path": "/v1/eta"}
-        while (registry.get_sample_value(*counted) or 0) < BUSY_QUERIES:
-            await asyncio.sleep(REPORT_EVERY_S)
+        before = count = 0.0
+        while count - before < BUSY_PER_S:
+            await asyncio.sleep(1)
+            before, count = count, registry.get_sample_value(*_QUERIES) or 0
         await relay.call("give way")
 
     relaying = asyncio.create_task(relay.run({"serve": start, "metrics": metrics, "stop": stop}))

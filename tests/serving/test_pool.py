@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from prometheus_client.parser import text_string_to_metric_families
 
 from dseta.serving.pool import NICENESS
-from dseta.serving.pool_child import BUSY_QUERIES
+from dseta.serving.pool_child import BUSY_PER_S
 from tests.support.kafka import free_port
 from tests.support.processes import command
 from tests.support.serving import about, call, eventually, family_of, is_listening
@@ -36,6 +36,13 @@ def samples(port, name, **labels):
         found = (sample for family in families for sample in family.samples if sample.name == name)
         return [sample.value for sample in found if labels.items() <= sample.labels.items()]
     return []
+
+
+def flood(port):
+    with socket.create_connection(("127.0.0.1", port), 60) as client, client.makefile("rb") as responses:
+        client.sendall(b"POST /v1/eta HTTP/1.1\r\n\r\n" * BUSY_PER_S)
+        client.shutdown(socket.SHUT_WR)
+        return responses.read()
 
 
 def has_ended(pid):
@@ -65,8 +72,7 @@ def test_all_processes_swap_under_requests_count_together_and_drain_on_a_signal(
         eventually(lambda: samples(port, "dseta_http_request_seconds_count", path="/v1/eta") == [len(counts)])
         assert samples(port, "dseta_model_info", version=run.updates[-1].version) == [1]
         assert os.getpriority(os.PRIO_PROCESS, parent.pid) == os.nice(0)
-        assert all(call(port, "/v1/eta", b"")[0] == 400 for _ in range(2 * BUSY_QUERIES))
-        eventually(lambda: os.getpriority(os.PRIO_PROCESS, parent.pid) >= NICENESS)
+        eventually(lambda: flood(port) and os.getpriority(os.PRIO_PROCESS, parent.pid) == NICENESS)
         assert samples(port, "dseta_skipped_updates_total") == [0]
 
         body = json.dumps(queries[0]).encode()
