@@ -28,12 +28,13 @@ from dseta.replay_store.keyspaces import (
     encode_frame,
     numbered,
 )
+from dseta.replay_store.latest import LatestFrames
 from dseta.replay_store.state import EngineState, StoredPeriod
 
 FORMAT = 2  # 1 had no examples
 MARKER, DATABASE = "FORMAT", "rocksdb"  # in the store's folder
-# Decoding a segment this small is all overhead, and a thin city has thousands, so they are kept decoded.
-SMALL_TRIPS = 64
+# Training reads the latest examples again and again, so this much of them is kept decoded.
+DECODED_BYTES = 192 << 20
 
 OutboxMessage = Update | Alert | Reject | Verdict
 _MESSAGES: dict[str, type[OutboxMessage]] = {kind.__name__: kind for kind in (Update, Alert, Reject, Verdict)}
@@ -85,7 +86,7 @@ class Store:
         self._readings = Keyspace(db, b"readings/", compress_frame, decode_frame)
         self._slots_read: Keyspace[list[int]] = Keyspace(db, b"slots-read/", orjson.dumps, orjson.loads)
         self._segments = dict(self._index.items())
-        self._small: dict[str, pl.DataFrame] = {}
+        self._decoded = LatestFrames(DECODED_BYTES)
 
     def __enter__(self) -> Self:
         return self
@@ -136,12 +137,12 @@ class Store:
 
     def examples(self, segment: Segment, driven: bool, columns: Sequence[str] | None = None) -> pl.DataFrame:
         name = f"{_name(segment)}/{driven:d}"
-        if (examples := self._small.get(name)) is None:
+        if (examples := self._decoded.get(name)) is None:
             if (data := self._examples.raw(name)) is None:
                 raise FormatError(f"{self.path}: the examples of segment {name} are missing")
-            if segment.trips > SMALL_TRIPS:
-                return decode_examples(data) if columns is None else decode_frame(data, columns)
-            examples = self._small[name] = decode_examples(data)
+            if columns is not None and self._decoded.is_full:
+                return decode_frame(data, columns)
+            self._decoded.offer(name, examples := decode_examples(data))
         return examples
 
     def readings(self, segment: Segment) -> pl.DataFrame:
@@ -184,7 +185,7 @@ class Store:
     def _put_examples(self, transaction: Transaction, segment: Segment, examples: pl.DataFrame) -> Segment:
         parts = by_estimator(examples) if len(examples) else (examples, examples)
         for driven, part in enumerate(parts):
-            self._small.pop(name := f"{_name(segment)}/{driven}", None)
+            self._decoded.drop(name := f"{_name(segment)}/{driven}")
             if len(part):
                 transaction.put(self._examples, name, part)
         self.flag(transaction, segment := replace(segment, examples=tuple(map(len, parts))))
@@ -203,7 +204,7 @@ class Store:
             del self._segments[_name(segment)]
             for name in (f"{_name(segment)}/0", f"{_name(segment)}/1"):
                 transaction.delete(self._examples, name)
-                self._small.pop(name, None)
+                self._decoded.drop(name)
 
 
 def _name(segment: Segment) -> str:
