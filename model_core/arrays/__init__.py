@@ -29,7 +29,8 @@ def exploded(lists: pl.Series) -> pl.Series:
 
 def flatten(lists: pl.Series) -> tuple[Array, Ints]:
     """The values and offsets of a list column."""
-    return exploded(lists).to_numpy(writable=True), offsets_of(lists.list.len().fill_null(0).to_numpy())
+    counts = lists.to_arrow().value_lengths().fill_null(0)  # several times as quick as Polars' own
+    return exploded(lists).to_numpy(writable=True), offsets_of(counts.to_numpy())
 
 
 def nest(name: str, values: Array, offsets: Ints) -> pl.Series:

@@ -89,7 +89,7 @@ class Decoder:
     ) -> None:
         self._rules = EventRules(network, zone, traffic_lag_s, layout)
         self.features = layout.own
-        self._trips = RecordFormat(layout.paths("trips"), route="links")
+        self._trips = RecordFormat(layout.paths("trips"), routes=("links", "planned_links"))
         self._traffic = RecordFormat(layout.paths("traffic"))
 
     def decode(self, kind: Kind, values: Sequence[bytes | None]) -> Decoded:
@@ -181,11 +181,11 @@ def _uneven(slot: dict[str, Any]) -> Cause | None:
 class RecordFormat:
     """Decodes only the keys that the layout names. Values may be of any type: the rules judge them."""
 
-    def __init__(self, paths: Mapping[str, str], route: str = "") -> None:
-        """The field `route` is left as JSON, unless it lies within an object or shares its key."""
+    def __init__(self, paths: Mapping[str, str], routes: Collection[str] = ()) -> None:
+        """The fields `routes` are left as JSON, but for one that lies within an object or shares its key."""
         self._paths = paths
         keys = Counter(key for path in self._paths.values() for key in {path, path.split(".")[0]})
-        raw = {key for key in keys if key == self._paths.get(route) and "." not in key and keys[key] == 1}
+        raw = {key for key in keys if key in map(paths.get, routes) and "." not in key and keys[key] == 1}
         self._keys = list(keys)
         members = [
             (
