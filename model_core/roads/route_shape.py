@@ -68,6 +68,11 @@ def shape_of(routes: Routes, network: Network) -> Shape:
     return Shape(*_shape(routes.links, routes.offsets, routes.numbers, streets(network), network.ends, junctions))
 
 
+def end_shares(routes: Routes, network: Network) -> Floats:
+    """`Shape.share` alone, which is far quicker."""
+    return _shares(routes.links, routes.offsets, routes.numbers, streets(network))
+
+
 @per_network
 def streets(network: Network) -> Array:
     graph, found = line_graph(network), line_aligned(len(network), STREET)
@@ -83,22 +88,30 @@ def streets(network: Network) -> Array:
 
 
 @kernel
+def _shares(links: Ints, offsets: Ints, numbers: Floats, streets: Array) -> Floats:
+    share = np.ones(len(links), np.float32)
+    for number in range(len(offsets) - 1):
+        first, last = offsets[number], offsets[number + 1] - 1
+        start_m, end_m = numbers[number, START], numbers[number, END]
+        if not np.isnan(end_m):
+            share[last] = min(end_m / streets[links[last]].length_m, 1)
+        if not np.isnan(start_m):
+            share[first] = max(share[first] - start_m / streets[links[first]].length_m, 0)
+    return share
+
+
+@kernel
 def _shape(
     links: Ints, offsets: Ints, numbers: Floats, streets: Array, ends: Floats, junctions: Junctions
 ) -> tuple[Floats, Ints, Ints, Floats]:
     """Indices are made unsigned where it tells, since numba checks each signed one for being negative."""
-    share = np.ones(len(links), np.float32)
+    share = _shares(links, offsets, numbers, streets)
     moves, stretches = np.empty(len(links), np.int32), np.empty(len(links), np.int32)
     measures = np.zeros((len(offsets) - 1, MEASURES), np.float32)
     visited, passed_m = np.full(1024, -1, np.int64), np.empty(len(links))
     for number, row in enumerate(measures):
         span = slice(offsets[number], offsets[number + 1])
         route, driven = links[span], share[span]
-        start_m, end_m = numbers[number, START], numbers[number, END]
-        if not np.isnan(end_m):
-            driven[-1] = min(end_m / streets[route[-1]].length_m, 1)
-        if not np.isnan(start_m):
-            driven[0] = max(driven[0] - start_m / streets[route[0]].length_m, 0)
         row[Measure.FIRST_SHARE], row[Measure.LAST_SHARE] = driven[0], driven[-1]
         _measure_turns(route, links[span.start :], driven, streets, junctions, moves[span], row)
         _hash_stretches(route, streets, passed_m, stretches[span])

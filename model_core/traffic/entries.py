@@ -1,16 +1,18 @@
 """What readings and arrived trips add to the journals of live traffic."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import polars as pl
 
-from dseta.model_core.arrays import Array, Flags, Floats
+from dseta.model_core.arrays import Array, Flags, Floats, Ints
 from dseta.model_core.events.calendar import DAY_S
 from dseta.model_core.events.fields import DRIVER
 from dseta.model_core.events.records import SLOT_S, Routes
 from dseta.model_core.roads.network import pace_of
 from dseta.model_core.roads.places import places
+from dseta.model_core.roads.route_shape import end_shares
 from dseta.model_core.traffic import districts
 from dseta.model_core.traffic.journal import ENTRY, entries_of
 from dseta.model_core.traffic.live import CITY, Entries, LiveTraffic, driver_keys
@@ -20,6 +22,25 @@ from dseta.model_core.traffic.trust import BAND, UNIT_JUMP, WINDOW_MIN, Shock, a
 
 P10_TO_P90 = 2.56  # in standard deviations
 WILD = np.log(3)  # one trip that far off says more about its own stops than about the roads
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """Trips that have ended, each on one route."""
+
+    routes: Routes
+    known: Floats
+    duration_s: Floats
+
+    def take(self, rows: Ints) -> Arrivals:
+        return Arrivals(self.routes.take(rows), self.known[rows], self.duration_s[rows])
+
+    def entries(self, values: Floats) -> Array:
+        """One for each, under its driver and the slot of its departure."""
+        entries = np.ones(len(values), ENTRY)
+        entries["key"], entries["value"] = driver_keys(self.routes.labels), values
+        entries["known"], entries["slot"] = self.known // 60, self.routes.depart // SLOT_S
+        return entries
 
 
 def feed_entries(traffic: LiveTraffic, readings: pl.DataFrame, profile: Profile) -> Entries:
@@ -35,16 +56,16 @@ def feed_entries(traffic: LiveTraffic, readings: pl.DataFrame, profile: Profile)
     return {"link_feed": entries_of(links, known, slots, pace, weights), "area_feed": _with_city(areas)}
 
 
-def trip_entries(traffic: LiveTraffic, trips: pl.DataFrame, routes: Routes, share: Floats) -> Entries:
+def trip_entries(traffic: LiveTraffic, trips: Arrivals, link_sum_s: Floats) -> Entries:
     """How much slower each trip was than its link-time sum, noted along its route and for its driver."""
-    known, duration_s = trips["time"].to_numpy(), trips["duration_s"].to_numpy()
-    slowdown = np.log(duration_s / trips["link_sum_s"].to_numpy())
+    routes, known, duration_s = trips.routes, trips.known, trips.duration_s
+    slowdown = np.log(duration_s / link_sum_s)
     slots = ((routes.depart + duration_s - 1) // SLOT_S).astype(np.int64)
     # What a shock explains would otherwise linger here after it.
     weights = np.maximum((abs(slowdown) < WILD) * traffic.sight(known), 1e-3)
     slowdown = np.clip(slowdown, -0.7, 0.7)
     owner = np.repeat(np.arange(len(routes)), np.diff(routes.offsets))
-    metres = share * traffic.network.length_m[routes.links] + 1e-3
+    metres = end_shares(routes, traffic.network) * traffic.network.length_m[routes.links] + 1e-3
     part = metres / np.add.reduceat(metres, routes.offsets[:-1])[owner]
     along = known[owner], slots[owner], slowdown[owner]
     where = places(traffic.network)
@@ -61,11 +82,9 @@ def trip_entries(traffic: LiveTraffic, trips: pl.DataFrame, routes: Routes, shar
     }
 
 
-def vote_entries(traffic: LiveTraffic, trips: pl.DataFrame, routes: Routes, usual_s: Floats) -> tuple[Entries, Flags]:
+def vote_entries(traffic: LiveTraffic, trips: Arrivals, usual_s: Floats) -> tuple[Entries, Flags]:
     """What the trips say of the whole city, and which of them are trusted."""
-    votes = np.empty(len(trips), ENTRY)
-    votes["key"], votes["value"] = driver_keys(routes.labels), np.log(trips["duration_s"].to_numpy() / usual_s)
-    votes["known"], votes["slot"] = trips["time"].to_numpy() // 60, routes.depart // SLOT_S
+    votes = trips.entries(np.log(trips.duration_s / usual_s))
     order, trusted = np.lexsort([votes[name] for name in ("value", "key", "known")]), np.empty(len(votes), bool)
     first = 60.0 * votes["known"].min()
     earlier, shock = traffic.journals["drivers_votes"].since(first - 60 * WINDOW_MIN), traffic.shocks(np.array([first]))
@@ -82,18 +101,19 @@ def annulling_entries(traffic: LiveTraffic, old: Profile, new: Profile, now: flo
     return dict(zip(("drivers_votes", "shocks"), annulment(now), strict=True)) if abs(after - before) > BAND[0] else {}
 
 
-def district_entries(traffic: LiveTraffic, trips: pl.DataFrame, routes: Routes, outputs: Floats) -> Entries:
+def error_entries(traffic: LiveTraffic, trips: Arrivals, outputs: Floats) -> Entries:
     """What trips say of parts of the city. `outputs` are a model's for them, without any shock."""
-    heads = np.empty(len(trips), ENTRY)
-    heads["key"], heads["value"] = driver_keys(routes.labels), np.log(trips["duration_s"].to_numpy()) - outputs[:, 0]
-    heads["known"], heads["slot"] = trips["time"].to_numpy() // 60, routes.depart // SLOT_S
+    heads = trips.entries(np.log(trips.duration_s) - outputs[:, 0])
     heads["weight"] = -np.exp(outputs[:, 1:].clip(-3, 1)).sum(axis=1) / P10_TO_P90
     if not len(sound := np.flatnonzero(abs(heads["value"]) < UNIT_JUMP)):
         return {}
-    added = districts.evidence_of(traffic.network, routes.take(sound), heads[sound])
-    earlier, shocks = (traffic.since(name, 60.0 * added["known"][0]) for name in ("drivers_errors", "regions"))
-    found = districts.scan(earlier, added, shocks, partial(_city_level, traffic))
-    return {"drivers_errors": added, "regions": found}
+    return {"drivers_errors": districts.evidence_of(traffic.network, trips.routes.take(sound), heads[sound])}
+
+
+def district_entries(traffic: LiveTraffic, added: Array) -> Entries:
+    """The shocks that are found as the `added` errors, which are the journal's latest, come in."""
+    evidence, shocks = (traffic.since(name, 60.0 * added["known"][0]) for name in ("drivers_errors", "regions"))
+    return {"regions": districts.scan(evidence, len(evidence) - len(added), shocks, partial(_city_level, traffic))}
 
 
 def _by_feed(traffic: LiveTraffic, times: Floats) -> Floats:

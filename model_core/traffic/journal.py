@@ -74,6 +74,8 @@ class Journal:
 
         `fading` is [slots of age, 2]. Each key is read as it stood at its time.
         """
+        if not self.size:
+            return np.zeros((len(keys), 4), np.float32)
         return _read(self.log.entries, self.log.previous, self.log.latest, self.size, keys, times, fading)
 
     def holds(self, keys: Ints, slots: Ints) -> Flags:
@@ -82,14 +84,20 @@ class Journal:
 
 def entries_of(keys: Ints, known_s: Floats, slots: Ints, values: Floats, weights: Floats) -> Array:
     """One entry for each key, slot and time known, with the weighted mean of its values."""
-    known = (known_s // 60).astype(np.int64)
-    order = np.lexsort((keys, slots, known))
-    columns = np.stack([keys, known, slots])[:, order]
-    first = np.flatnonzero(np.diff(columns, prepend=-1).any(axis=0))
-    entries = np.empty(len(first), ENTRY)
-    entries["key"], entries["known"], entries["slot"] = columns[:, first]
-    entries["weight"] = np.add.reduceat(weights[order], first)
-    entries["value"] = np.add.reduceat((values * weights)[order], first) / entries["weight"]
+    if not len(keys):
+        return np.empty(0, ENTRY)
+    columns = {"known": (known_s / 60).astype(np.int64), "slot": slots, "key": keys}
+    least = [int(column.min()) for column in columns.values()]
+    shifted = [column - low for column, low in zip(columns.values(), least, strict=True)]
+    sizes = [int(column.max()) + 1 for column in shifted]
+    packed = np.ravel_multi_index(shifted, sizes)  # one number sorts far quicker than three
+    changes = np.diff(packed, prepend=-1) != 0  # and a route stays in one area for many links
+    distinct, run = np.unique_inverse(packed[changes])
+    entries, entry = np.empty(len(distinct), ENTRY), run[changes.cumsum() - 1]
+    for name, column, low in zip(columns, np.unravel_index(distinct, sizes), least, strict=True):
+        entries[name] = column + low
+    entries["weight"] = np.bincount(entry, weights)
+    entries["value"] = np.bincount(entry, values * weights) / entries["weight"]
     return entries
 
 

@@ -89,6 +89,11 @@ class LiveTraffic:
     def unshocked(self) -> LiveTraffic:
         return replace(self, journals={**self.journals, "shocks": Journal.empty(len(Shock))})
 
+    def only(self, *names: str) -> LiveTraffic:
+        """With the other journals as they stood before their first entry."""
+        blank = {name: replace(journal, size=0) for name, journal in self.journals.items() if name not in names}
+        return replace(self, journals={**self.journals, **blank})
+
     def has_read(self, links: Ints, slots: Ints) -> Flags:
         return self.journals["link_feed"].holds(links, slots)
 

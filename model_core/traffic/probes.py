@@ -8,7 +8,7 @@ import polars as pl
 from dseta.model_core.arrays import flatten
 from dseta.model_core.events.records import READINGS, SLOT_S, Routes
 from dseta.model_core.roads.network import Network
-from dseta.model_core.roads.route_shape import shape_of
+from dseta.model_core.roads.route_shape import end_shares
 from dseta.model_core.traffic.journal import entries_of
 
 FASTEST_KMH = 200
@@ -25,7 +25,7 @@ def readings_from(trips: pl.DataFrame, network: Network, vehicle_types: Sequence
     seconds = flatten(trips["link_times_s"])[0]
     elapsed = flatten(trips["link_times_s"].list.eval(pl.element().cum_sum()))[0]
     left_at = routes.depart[owner] + np.minimum(elapsed, trips["duration_s"].to_numpy()[owner])
-    share = shape_of(routes, network).share
+    share = end_shares(routes, network)
     metres = share * network.length_m[routes.links]
     # The stub of a first or last link is mostly pulling out or parking.
     timed = (routes.links > 0) & (share > 0.5) & (3.6 * metres < FASTEST_KMH * seconds)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -50,8 +51,9 @@ def of_districts(traffic: LiveTraffic, release: Release, end: int) -> Alerts:
     """A large slowdown in a part of the city is told of as it begins, by the busiest road in it."""
     if not release.grown_on:  # what is usual is not yet known
         return
-    factors, before = (link_factors(traffic.journals["regions"], traffic.network, at) for at in (end, end - HOUR_S))
-    if factors.max() > DISTRICT_FACTOR and (slowed := _new(traffic.network, factors, before)).any():
+    factors_at = partial(link_factors, traffic.journals["regions"], traffic.network)
+    factors = factors_at(end)
+    if factors.max() > DISTRICT_FACTOR and (slowed := _new(traffic.network, factors, factors_at(end - HOUR_S))).any():
         network, link = traffic.network, int((slowed * (1 + release.profile.usage) * factors).argmax())
         lon, lat = network.unproject(places(network).middle[[link]])[0]
         where = f"the link {network.links['link_id'][link]!r} at {lon:.4f}, {lat:.4f}"

@@ -304,8 +304,8 @@ class Engine:
         readings = self._with_probes(trips, readings)
         observed = observe(self._traffic, self._timeline.profiles(), trips, readings, since, self.settings.ask)
         if len(examples := observed.examples):
-            observed = observe_errors(observed, self._timeline.checkpoint_outputs, since)
-            examples = self._timeline.score(observed.examples, self.calendar)
+            observed, inputs = observe_errors(observed, self._timeline.checkpoint_outputs, since)
+            examples = self._timeline.score(observed.examples, inputs, self.calendar)
         self._traffic, self._state.now = observed.traffic, stop
         if len(trips) or len(readings):
             self._state.heard_at = stop

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
-from river import drift, stats, utils
+from river import drift
 
 from dseta.model_core.accuracy.metrics import absolute_errors_s, percentage_errors, within_interval
 from dseta.model_core.arrays import Floats
@@ -19,7 +19,7 @@ class LiveError:
     """Means over the latest trips, each against the version that was live when it left."""
 
     def __init__(self) -> None:
-        self._means: dict[str, utils.Rolling[stats.Mean]] = {}
+        self._latest: dict[str, Floats] = {}
         # Errors swing with the hour of the day, so only a rise that is large or that lasts is drift.
         self._detector = drift.PageHinkley(min_instances=10, delta=0.04, threshold=0.3, alpha=1, mode="up")
         self._unseen: list[float] = []
@@ -27,7 +27,7 @@ class LiveError:
 
     def means(self) -> dict[str, float]:
         """mae_s, mape, coverage and link_sum_mae_s; in shadow mode, baseline_mae_s and baseline_difference_s too."""
-        return {name: mean.obj.get() for name, mean in list(self._means.items())}
+        return {name: float(values.mean()) for name, values in list(self._latest.items())}
 
     def add(self, columns: Floats) -> bool:
         """True if the error has drifted upwards."""
@@ -41,10 +41,8 @@ class LiveError:
             "baseline_mae_s": absolute_errors_s(actual, baseline),
             "baseline_difference_s": error - absolute_errors_s(actual, baseline),
         }.items():
-            for value in values[~np.isnan(values)][-WINDOW_TRIPS:].tolist():
-                if name not in self._means:
-                    self._means[name] = utils.Rolling(stats.Mean, WINDOW_TRIPS)
-                self._means[name].update(value)
+            if len(known := np.asarray(values[~np.isnan(values)], np.float64)):
+                self._latest[name] = np.append(self._latest.get(name, known[:0]), known)[-WINDOW_TRIPS:]
 
         self._unseen += np.minimum(abs(np.log(eta / actual)), 1).tolist()
         drifted = False

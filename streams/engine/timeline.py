@@ -110,9 +110,9 @@ class Timeline:
         transaction.delete(self._store.verdicts, version)
         transaction.delete(self._store.releases, version)
 
-    def score(self, examples: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
+    def score(self, examples: pl.DataFrame, inputs: Inputs, calendar: Calendar) -> pl.DataFrame:
         """With the answers that they would have been given; NaN for those that left too long ago."""
-        inputs, answers = Inputs.of(examples), np.empty((len(examples), len(SCORES)), np.float32)
+        answers = np.empty((len(examples), len(SCORES)), np.float32)
         for period, rows, asked, driven in self._as_they_left(inputs):
             output = period.release.estimator(driven).model.answer(asked, calendar)
             answers[rows] = period.calibration.seconds(output, asked.routes.question)
