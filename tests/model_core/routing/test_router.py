@@ -126,6 +126,7 @@ def test_it_avoids_a_jam_while_that_lasts():
     jam = events_of(network, UTC, None, slots.join(pl.DataFrame({"link_id": straight[2:5]}), how="cross")).readings
     entries = feed_entries(snapshot.traffic, jam, snapshot.release.profile)
     jammed = replace(snapshot, traffic=snapshot.traffic.extended(entries, 0))
+    assert way(snapshot, (100, 400), (1300, 400)) == straight  # whose costs the next search must not reuse
     assert not set(way(jammed, (100, 400), (1300, 400))) & set(straight[2:5])
     assert way(jammed, (100, 400), (1300, 400), depart=START + 7200) == straight
 
