@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import orjson
+from threadpoolctl import threadpool_limits
 
 from benchmarks.http_load import top_rate
 from benchmarks.library import best_s
@@ -147,7 +148,8 @@ def measure(name, http):
     network = predictor.served().snapshot.network
     print(f"{name}: {len(network) - 1:,} links", flush=True)
     queries, matrix = requests(network, Stack(folder))
-    algorithm = in_library(predictor, folder, queries, matrix)
+    with threadpool_limits(1):
+        algorithm = in_library(predictor, folder, queries, matrix)
     if http:
         with TemporaryDirectory() as scratch, ExitStack() as stack:
             broker = aside(stack.enter_context, Broker(Path(scratch, "broker")))
