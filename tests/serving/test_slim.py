@@ -55,7 +55,9 @@ def test_it_serves_from_kafka(dseta, run, cluster, publisher):
         assert worker.wait(60) == 0
 
 
-@pytest.mark.parametrize("command", ["demo", "store check --store=.", "run --network=links.csv"])
+@pytest.mark.parametrize(
+    "command", ["demo", "store check --store=.", f"run --network={__file__} --store=store --timezone=UTC"]
+)
 def test_a_command_that_needs_the_rest_says_what_to_install(dseta, command, tmp_path):
     done = subprocess.run([dseta, *command.split()], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n"), list(tmp_path.iterdir())) == (1, 1, [])
