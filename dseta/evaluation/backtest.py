@@ -1,6 +1,7 @@
 """The backtest: learn from the history, then answer each later trip as it leaves."""
 
 import math
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -68,7 +69,8 @@ def backtest(
     events = without_conflicts(set_aside(events), network)
     events = replace(events, trips=events.trips.unique("trip_id", keep="first", maintain_order=True))
     with TemporaryDirectory(prefix="dseta-") as folder, _ScratchStore(Path(folder), durable=False) as store:
-        engine = Engine(network, zone, store, settings.model_copy(update={"train_from": test_from}))
+        threads = settings.threads if "threads" in settings.model_fields_set else min(os.process_cpu_count() or 1, 4)
+        engine = Engine(network, zone, store, settings.model_copy(update={"train_from": test_from, "threads": threads}))
         if served:
             engine.adopt(served)
         start = engine.calendar.timestamp(test_from)

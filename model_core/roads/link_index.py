@@ -25,7 +25,7 @@ class LinkIndex:
     def __init__(self, ids: pl.Series, rows: Ints | None = None) -> None:
         """`rows` has each id's row, if that is not its position."""
         self._rows_of_ids = rows
-        keys = _keys_of_column(ids)
+        keys = _keys_of_column(ids).astype(np.int64, copy=False)
         self._keys: Ints  # of each row; empty when `_rows` is a plain array
         self._rows: Ints
         self._lowest, highest = (int(keys[1:].min()), int(keys[1:].max())) if len(keys) > 1 else (0, 0)
@@ -39,6 +39,7 @@ class LinkIndex:
         # Load the kernels now, not during the first request.
         self.of_list([""])
         self.of_column(ids[:1])
+        self.of_column(pl.Series([0], dtype=pl.Int32))
 
     def of_keys(self, keys: Ints) -> Ints:
         found = _probe(self._rows, self._keys, keys) if len(self._keys) else _gather(self._rows, self._lowest, keys)
@@ -70,7 +71,8 @@ def pack_keys(ids: Sequence[object]) -> bytes | None:
 
 def _keys_of_column(ids: pl.Series) -> Ints:
     if ids.dtype.is_integer() and ids.dtype not in (pl.UInt64, pl.Int128, pl.UInt128):
-        return (ids.fill_null(0) if ids.has_nulls() else ids).cast(pl.Int64).to_numpy()
+        ids = ids.fill_null(0) if ids.has_nulls() else ids
+        return (ids if ids.dtype == pl.Int32 else ids.cast(pl.Int64)).to_numpy()
     return keys_of_texts(ids.cast(pl.String).to_arrow(compat_level=pl.CompatLevel.oldest()))
 
 
@@ -131,7 +133,7 @@ def _keys_of_joined(data: Array) -> Ints:
 
 @kernel
 def _home(key: int, size: int) -> int:
-    return int(np.int64(((_mixed(np.uint64(key)) >> np.uint64(32)) * np.uint64(size)) >> np.uint64(32)))
+    return int(np.int64(((_mixed(np.uint64(np.int64(key))) >> np.uint64(32)) * np.uint64(size)) >> np.uint64(32)))
 
 
 @kernel
@@ -169,6 +171,6 @@ def _probe(rows: Ints, keys: Ints, wanted: Ints) -> Ints:
 def _gather(rows: Ints, lowest: int, wanted: Ints) -> Ints:
     found = np.empty(len(wanted), np.int32)
     for i in range(len(wanted)):
-        position = np.uint64(wanted[i]) - np.uint64(lowest)
+        position = np.uint64(np.int64(wanted[i])) - np.uint64(lowest)
         found[i] = rows[position] if position < np.uint64(len(rows)) else 0
     return found

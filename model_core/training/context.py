@@ -2,7 +2,9 @@
 
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -52,6 +54,13 @@ class TrainingContext:
     def random(self) -> np.random.Generator:
         """Seeded by the time alone, so that a round is the same live and replayed."""
         return np.random.default_rng(int(self.time))
+
+    def side_by_side[Result](self, function: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
+        """`map` on the threads that the settings allow. A delegate has the machine to itself."""
+        if self.settings.threads == 1 or self.delegate:
+            return list(map(function, *arguments, strict=True))
+        with ThreadPoolExecutor(self.settings.threads, "dseta-training") as pool:
+            return list(pool.map(function, *arguments))
 
     def count(self, segments: Iterable[Segment]) -> int:
         return example_count(segments, self.driven)

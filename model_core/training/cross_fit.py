@@ -15,7 +15,7 @@ from dseta.model_core.traffic.live import LiveTraffic
 from dseta.model_core.traffic.profile import Profile, Profiles
 from dseta.model_core.traffic.profile_fit import fit_feed, fit_trips, with_lines
 from dseta.model_core.training.context import TrainingContext
-from dseta.model_core.training.history import Segment, estimator_count, trip_count
+from dseta.model_core.training.history import Segment, estimator_count, example_count, lack_examples, trip_count
 from dseta.model_core.training.quarantine import Findings
 
 FOLDS, FEWER_FOLDS, PLENTY_TRIPS = 8, 4, 50_000  # with plenty of trips, three quarters give nearly the same profile
@@ -28,7 +28,7 @@ _COLUMNS = ["depart", "duration_s", "links", *LABELS, *NUMBERS]
 def fit_profiles(context: TrainingContext, count: int) -> list[Profile]:
     """For each of `count` estimators."""
     feed = _fit_feed(context)
-    return [_fit_trips(replace(context, driven=bool(driven)), feed) for driven in range(count)]
+    return context.side_by_side(lambda driven: _fit_trips(replace(context, driven=bool(driven)), feed), range(count))
 
 
 def _fit_feed(context: TrainingContext) -> Profile:
@@ -65,17 +65,24 @@ def cross_fit(context: TrainingContext) -> TrainingContext:
     Inputs from a profile that holds a trip's own duration would teach the model to trust the profile too much.
     The segments that now prove to be unusual are quarantined, and left out.
     """
-    context = rerouted(context)
+    # Examples from two points were routed before anything was known of the roads, which would mislead the profiles.
+    mostly_driven = 2 * example_count(context.segments, driven=True) > trip_count(context.segments)
+    if lack_examples(context.segments) or context.settings.ask == "points" or not mostly_driven:
+        context = rerouted(context)
     by_day, count = len({segment.day for segment in context.segments}) > 3, estimator_count(context.segments)
     folds = FOLDS if trip_count(context.segments) < PLENTY_TRIPS else FEWER_FOLDS
 
     def fold(segment: Segment) -> int:
         return (context.calendar.day(segment.end - 1) if by_day else segment.end // HOUR_S) % folds
 
-    profiles = {}
-    for left_out in sorted(set(map(fold, context.segments))):
-        fitted = fit_profiles(replace(context, segments=[s for s in context.segments if fold(s) != left_out]), count)
-        profiles[left_out] = Profiles(fitted[0], fitted[-1])
+    def without(left_out: int) -> Profiles:
+        others = replace(context, segments=[segment for segment in context.segments if fold(segment) != left_out])
+        feed = _fit_feed(others)
+        fitted = [_fit_trips(replace(others, driven=bool(driven)), feed) for driven in range(count)]
+        return Profiles(fitted[0], fitted[-1])
+
+    present = sorted(set(map(fold, context.segments)))
+    profiles = dict(zip(present, context.side_by_side(without, present), strict=True))
     judged = _relived(context, lambda segment: profiles[fold(segment)], judging=True)
     return replace(context, segments=[segment for segment in judged if not segment.quarantined])
 

@@ -15,6 +15,7 @@ from dseta.model_core.traffic.carry_over import carried_examples, carried_readin
 BUFFER_TRIPS = 30_000
 # A run of batches from one hour would teach that hour's offset, so a large city holds this much to draw them from.
 MIXED_SEGMENTS, MOST_HELD_TRIPS = 24, 600_000
+REPLAYED_TRIPS = 25_000  # at the least, of the earlier days of other weekdays
 # Where trips are few, the profile still needs days that the nightly replay has left behind.
 THIN_TRIPS, THIN_DAYS = 100_000, 180
 
@@ -104,6 +105,13 @@ def replay_order(segments: Sequence[Segment], day: int, window_days: int) -> tup
         [segment for segment in window if weekday(segment.day) != weekday(day)],
         [segment for segment in window if weekday(segment.day) == weekday(day)],
     )
+
+
+def sample(segments: Sequence[Segment], day: int, random: np.random.Generator) -> list[Segment]:
+    """What a night replays of these: the day before `day`, and hours drawn from the rest. Other nights draw others."""
+    new, old = ([each for each in segments if (each.day == day - 1) == wanted] for wanted in (True, False))
+    shuffled = [old[at] for at in random.permutation(len(old))]
+    return sorted([*new, *latest(shuffled, max(REPLAYED_TRIPS, 2 * trip_count(new)))])
 
 
 def mixed_groups(segments: Sequence[Segment], random: np.random.Generator) -> Iterator[list[Segment]]:

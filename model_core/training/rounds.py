@@ -10,6 +10,7 @@ from dseta.model_core.models.base import LinkSum, Model
 from dseta.model_core.models.weights import fork
 from dseta.model_core.releases.release import Estimator, Release, version_of
 from dseta.model_core.settings import AUTO, LearningSettings
+from dseta.model_core.traffic.profile import Profile
 from dseta.model_core.training import guard, selection, stages
 from dseta.model_core.training.context import TrainingContext
 from dseta.model_core.training.cross_fit import cross_fit, fit_profiles, rerouted
@@ -48,7 +49,7 @@ def _initial(context: TrainingContext, live: Release) -> Outcome:
     if not context.count(context.segments):
         return Outcome()
     count, trips = estimator_count(context.segments), trip_count(context.segments)
-    choices = [selection.first_choice(each) for each in _each(context, count)]
+    choices = context.side_by_side(selection.first_choice, _each(context, count))
     estimators = tuple(map(Estimator, fit_profiles(context, count), (choice.model for choice in choices), strict=True))
     fault = _first(guard.not_finite(model, profile) for profile, model in estimators)
     release = Release(version_of("initial", context.time), context.time, estimators, trips, _last_trip(context))
@@ -57,7 +58,7 @@ def _initial(context: TrainingContext, live: Release) -> Outcome:
 
 def _hourly(context: TrainingContext, live: Release) -> Outcome:
     contexts, last = _each(context, len(live.estimators)), [model for _, model in live.estimators]
-    models = list(map(stages.hourly, contexts, last, strict=True))
+    models = context.side_by_side(stages.hourly, contexts, last)
     if not any(models):
         return Outcome()
     fault = _first(hourly_fault(each, new, old) for each, new, old in zip(contexts, models, last, strict=True) if new)
@@ -76,15 +77,12 @@ def _nightly(context: TrainingContext, live: Release) -> Outcome:
     if last.grown_on:  # only a first training adds an estimator; a night drops one whose trips have expired
         count = min(count, len(last.estimators))
     profiles = [profile for profile, _ in last.estimators] if young else fit_profiles(context, count)
-    estimators, faults = [], []
-    for each, profile in zip(_each(context, count), profiles, strict=True):
-        old = model = last.estimator(each.driven).model
-        if old.spec.scheme and each.count(each.segments):
-            model = _tonight(each, old)
-        faults.append(guard.not_finite(model, profile) or (None if model is old else nightly_fault(each, model, old)))
-        estimators.append(Estimator(profile, model))
+    olds = [last.estimator(bool(driven)).model for driven in range(count)]
+    models, faults = zip(*context.side_by_side(_tonight, _each(context, count), olds, profiles), strict=True)
     version, learned_until = version_of("nightly", context.time), _last_trip(context) or last.learned_until
-    release = Release(version, context.time, tuple(estimators), last.grown_on, learned_until)
+    release = Release(
+        version, context.time, tuple(map(Estimator, profiles, models, strict=True)), last.grown_on, learned_until
+    )
     return _judged("nightly", release, trips, _first(faults))
 
 
@@ -96,9 +94,14 @@ def _first(faults: Iterable[str | None]) -> str | None:
     return next(filter(None, faults), None)
 
 
-def _tonight(context: TrainingContext, last_night: Model) -> Model:
-    train = context.delegate if context.delegate and last_night.spec.distributed else stages.nightly
-    return train(context, last_night)
+def _tonight(context: TrainingContext, last_night: Model, profile: Profile) -> tuple[Model, str | None]:
+    """With what the guard has against it."""
+    if not (last_night.spec.scheme and context.count(context.segments)):
+        return last_night, guard.not_finite(last_night, profile)
+    model = (context.delegate if context.delegate and last_night.spec.distributed else stages.nightly)(
+        context, last_night
+    )
+    return model, guard.not_finite(model, profile) or nightly_fault(context, model, last_night)
 
 
 def hourly_fault(context: TrainingContext, model: Model, last: Model) -> str | None:

@@ -11,7 +11,7 @@ from dseta.model_core.models.base import Model
 from dseta.model_core.models.layers import Embedding
 from dseta.model_core.models.weights import clone, fork
 from dseta.model_core.training.context import TrainingContext, batch_for
-from dseta.model_core.training.history import Segment, latest, replay_order
+from dseta.model_core.training.history import Segment, latest, replay_order, sample
 from dseta.model_core.training.optimizer import fit
 
 DISTILLATION = 0.5
@@ -39,15 +39,18 @@ def hourly(context: TrainingContext, last: Model, isolated: bool = True) -> Mode
 
 def nightly(context: TrainingContext, last_night: Model, distillation: float = DISTILLATION) -> Model:
     """§3.4.2 and §3.5.1: replay the window, the coming weekday last, held close to last night's model."""
-    passes = replay_order(context.segments, context.calendar.day(context.time), context.settings.replay_days)
+    day = context.calendar.day(context.time)
+    others, alike = replay_order(context.segments, day, context.settings.replay_days)
+    passes = sample(others, day, context.random()), alike
     context = context.with_features(last_night.features)
     teacher = last_night if context.features == last_night.features else clone(last_night, context.features)
     model = clone(teacher).admit(context.labels(passes[0] + passes[1]))
     trips = sum(map(context.count, passes))
     scale = NIGHTLY_SCALE * min(1, trips / 150_000) ** 0.5
     # Each trip is replayed night after night, so tables that forgot nothing would come to know it by heart.
+    replayed = trips / max(context.count(others + alike), 1)
     for table in model.layers(Embedding):
-        table.weight *= 1 - FORGETTING * scale * table.learning_rate
+        table.weight *= 1 - FORGETTING * replayed * scale * table.learning_rate
         table.weight[abs(table.weight) < FORGOTTEN] = 0  # so that its row is no longer kept
     batches = context.replay(passes, last_day(context))
     return fit(model, batches, trips, scale, teacher=teacher, distillation=distillation, device=context.device)

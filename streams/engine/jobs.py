@@ -36,7 +36,7 @@ class Job:
 
     def run(self) -> Outcome:
         """Never raises: a round that fails is a refusal, and the old model serves on."""
-        torch.set_num_threads(self._context.settings.threads)
+        torch.set_num_threads(1)  # its operators are too small to share out
         try:
             return run_round(self.stage, replace(self._context, tick=self._tick), self._live)
         except _Stopped as stop:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dseta.model_core.events.calendar import weekday
-from dseta.model_core.training.history import Segment, latest, mixed_groups, replay_order, worth_keeping
+from dseta.model_core.training.history import Segment, latest, mixed_groups, replay_order, sample, worth_keeping
 
 
 def days(count, trips):
@@ -30,3 +30,12 @@ def test_latest_takes_the_fewest_segments_that_suffice():
 
 def test_a_busy_city_keeps_its_window_and_a_thin_one_half_a_year():
     assert [len(worth_keeping(days(200, trips), 200, 28)) for trips in (10_000, 2000, 10)] == [28, 50, 180]
+
+
+def test_a_night_replays_yesterday_and_a_sample_of_the_rest_that_changes():
+    window = days(27, 24_000)
+    first, second = (sample(window, 27, np.random.default_rng(seed)) for seed in range(2))
+    assert first != second
+    assert set(window[-1:]) < set(first)
+    assert sum(segment.trips for segment in first) == 3 * 24_000
+    assert sample(days(27, 900), 27, np.random.default_rng(0)) == days(27, 900)
