@@ -30,7 +30,7 @@ from dseta.serving.sharing import Exporter
 log = logging.getLogger(__name__)
 
 TEND_EVERY_S = 0.5
-NICENESS = 19  # the parent takes its share of a busy core in slices of 4 ms, which at 10 come often enough to set p99
+NICENESS = 10  # the parent keeps a tenth of a busy core, so that versions still come
 
 
 class _Child:
