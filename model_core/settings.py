@@ -38,7 +38,7 @@ class LearningSettings(Section):
     weekend: Weekend | None = None  # by default, that country's
     holidays: tuple[date, ...] = ()  # further holidays
     probe_vehicle_types: tuple[str, ...] | None = None  # whose link times count as traffic; by default, all
-    threads: int = Field(1, ge=1)  # how many models and profiles are trained at once; in a backtest, by default up to 4
+    threads: int = Field(1, ge=1)  # with more, profiles are fitted while models train; a backtest takes up to 4
     trainer: tuple[str, ...] = ()  # a command that runs `dseta train`, for first and nightly training
 
     @field_validator("model")

@@ -1,10 +1,10 @@
 """Typed ranges of keys in one RocksDB, and the transaction that writes to several of them at once."""
 
-import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
+import pyarrow as pa
 from rocksdict import Rdict, WriteBatch
 
 from dseta.model_core.events.fields import features_among
@@ -86,11 +86,12 @@ def compress_frame(frame: pl.DataFrame) -> bytes:
 
 
 def decode_frame(data: bytes, columns: Sequence[str] | None = None) -> pl.DataFrame:
-    """Given `columns`, those of them that it has."""
-    if columns is None:
-        return pl.read_ipc(io.BytesIO(data))
-    held = pl.read_ipc_schema(io.BytesIO(data))
-    return pl.read_ipc(io.BytesIO(data), columns=[name for name in columns if name in held])
+    """Given `columns`, at least those of them that it has."""
+    # Polars' own reader hands every call to other threads, which takes several times as long as the work.
+    held = [] if columns is None else pa.ipc.open_file(data).schema.names
+    wanted = [at for at, name in enumerate(held) if name in (columns or ())]
+    file = pa.ipc.open_file(data, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=wanted))
+    return pl.DataFrame(file.read_all().to_reader())
 
 
 def decode_trips(data: bytes) -> pl.DataFrame:

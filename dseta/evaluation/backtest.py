@@ -16,6 +16,7 @@ from rich.progress import Progress
 from dseta.evaluation.ablation import Ablation
 from dseta.evaluation.departures import Departures, link_sums
 from dseta.evaluation.under_way import UnderWay
+from dseta.model_core.arrays.memory import reuse_memory
 from dseta.model_core.errors import InputError
 from dseta.model_core.events.calendar import HOUR_S, Calendar
 from dseta.model_core.events.messages import Alert, Verdict
@@ -66,6 +67,7 @@ def backtest(
         require_lightgbm()
     if settings.ask == "points" and not network.drawn:
         raise InputError("--ask points needs a network with geometry")
+    reuse_memory()
     events = without_conflicts(set_aside(events), network)
     events = replace(events, trips=events.trips.unique("trip_id", keep="first", maintain_order=True))
     with TemporaryDirectory(prefix="dseta-") as folder, _ScratchStore(Path(folder), durable=False) as store:

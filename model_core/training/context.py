@@ -56,8 +56,8 @@ class TrainingContext:
         return np.random.default_rng(int(self.time))
 
     def side_by_side[Result](self, function: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
-        """`map` on the threads that the settings allow. A delegate has the machine to itself."""
-        if self.settings.threads == 1 or self.delegate:
+        """`map` on the threads that the settings allow. Two models would only take turns at the GIL."""
+        if self.settings.threads == 1:
             return list(map(function, *arguments, strict=True))
         with ThreadPoolExecutor(self.settings.threads, "dseta-training") as pool:
             return list(pool.map(function, *arguments))

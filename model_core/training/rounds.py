@@ -1,6 +1,7 @@
 """A round of training from start to verdict: a stage, and then the guard."""
 
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -44,13 +45,22 @@ def _each(context: TrainingContext, count: int) -> list[TrainingContext]:
     return [replace(context, driven=bool(driven)) for driven in range(count)]
 
 
+def _with_profiles[Trained](
+    context: TrainingContext, count: int, train: Callable[[TrainingContext], Trained], kept: list[Profile] | None = None
+) -> tuple[list[Trained], list[Profile]]:
+    """Models learn from stored inputs, so they need not wait for the profiles."""
+    tasks = lambda: [train(each) for each in _each(context, count)], lambda: kept or fit_profiles(context, count)
+    trained, profiles = context.side_by_side(operator.call, tasks)
+    return trained, profiles
+
+
 def _initial(context: TrainingContext, live: Release) -> Outcome:
     context = cross_fit(context)
     if not context.count(context.segments):
         return Outcome()
     count, trips = estimator_count(context.segments), trip_count(context.segments)
-    choices = context.side_by_side(selection.first_choice, _each(context, count))
-    estimators = tuple(map(Estimator, fit_profiles(context, count), (choice.model for choice in choices), strict=True))
+    choices, profiles = _with_profiles(context, count, selection.first_choice)
+    estimators = tuple(map(Estimator, profiles, (choice.model for choice in choices), strict=True))
     fault = _first(guard.not_finite(model, profile) for profile, model in estimators)
     release = Release(version_of("initial", context.time), context.time, estimators, trips, _last_trip(context))
     return _judged("initial", release, trips, fault, choices[0].reason)
@@ -58,7 +68,7 @@ def _initial(context: TrainingContext, live: Release) -> Outcome:
 
 def _hourly(context: TrainingContext, live: Release) -> Outcome:
     contexts, last = _each(context, len(live.estimators)), [model for _, model in live.estimators]
-    models = context.side_by_side(stages.hourly, contexts, last)
+    models = list(map(stages.hourly, contexts, last, strict=True))
     if not any(models):
         return Outcome()
     fault = _first(hourly_fault(each, new, old) for each, new, old in zip(contexts, models, last, strict=True) if new)
@@ -76,14 +86,15 @@ def _nightly(context: TrainingContext, live: Release) -> Outcome:
     count = len(last.estimators) if young else estimator_count(context.segments)
     if last.grown_on:  # only a first training adds an estimator; a night drops one whose trips have expired
         count = min(count, len(last.estimators))
-    profiles = [profile for profile, _ in last.estimators] if young else fit_profiles(context, count)
-    olds = [last.estimator(bool(driven)).model for driven in range(count)]
-    models, faults = zip(*context.side_by_side(_tonight, _each(context, count), olds, profiles), strict=True)
+    kept = [profile for profile, _ in last.estimators] if young else None
+    trained, profiles = _with_profiles(context, count, lambda each: _tonight(each, last), kept)
+    models, faults = zip(*trained, strict=True)
+    unsound = map(guard.not_finite, models, profiles, strict=True)
     version, learned_until = version_of("nightly", context.time), _last_trip(context) or last.learned_until
     release = Release(
         version, context.time, tuple(map(Estimator, profiles, models, strict=True)), last.grown_on, learned_until
     )
-    return _judged("nightly", release, trips, _first(faults))
+    return _judged("nightly", release, trips, _first([*unsound, *faults]))
 
 
 def _last_trip(context: TrainingContext) -> float:
@@ -94,14 +105,13 @@ def _first(faults: Iterable[str | None]) -> str | None:
     return next(filter(None, faults), None)
 
 
-def _tonight(context: TrainingContext, last_night: Model, profile: Profile) -> tuple[Model, str | None]:
-    """With what the guard has against it."""
-    if not (last_night.spec.scheme and context.count(context.segments)):
-        return last_night, guard.not_finite(last_night, profile)
-    model = (context.delegate if context.delegate and last_night.spec.distributed else stages.nightly)(
-        context, last_night
-    )
-    return model, guard.not_finite(model, profile) or nightly_fault(context, model, last_night)
+def _tonight(context: TrainingContext, last: Release) -> tuple[Model, str | None]:
+    """With what the holdout says against it."""
+    old = last.estimator(context.driven).model
+    if not (old.spec.scheme and context.count(context.segments)):
+        return old, None
+    train = context.delegate if context.delegate and old.spec.distributed else stages.nightly
+    return (model := train(context, old)), nightly_fault(context, model, old)
 
 
 def hourly_fault(context: TrainingContext, model: Model, last: Model) -> str | None:
