@@ -62,8 +62,12 @@ def _present_patches(network: Network) -> tuple[Ints, Ints]:
 
 
 def _free_s(network: Network, routes: Routes) -> Floats:
-    share = end_shares(routes, network)
-    return np.asarray(share * network.length_m[routes.links] / network.free_speed_kmh[routes.links] + 1e-3)
+    return np.asarray(end_shares(routes, network) * _whole_free_s(network).take(routes.links) + 1e-3)
+
+
+@per_network
+def _whole_free_s(network: Network) -> Floats:
+    return np.asarray(network.length_m / network.free_speed_kmh)
 
 
 def evidence_of(network: Network, routes: Routes, heads: Array) -> Array:
@@ -239,32 +243,36 @@ def link_factors(journal: Journal, network: Network, end: int) -> Floats:
 
 def effect(shocks: Array, network: Network, routes: Routes) -> Floats:
     """[routes, 3]: what to add to a model's outputs."""
-    scans, starts = np.unique(shocks["known"], return_index=True)
-    latest = np.searchsorted(scans, routes.depart / 60, "right") - 1
-    age = (routes.depart // SLOT_S - scans[latest] // SLOT_MIN).astype(np.int64).clip(0, len(FADING))
-    given = routes.offsets, patches(network)[routes.links], _free_s(network, routes)
-    found = shocks["key"].copy(), shocks["value"].copy(), np.append(starts, len(shocks))
-    extra = _extra_shares(*given, latest, *found, REGIONS_OF) * np.append(FADING, 0)[age]
-    level = np.log(np.maximum(1 + extra, QUICKEST))
-    widening = WIDENING * np.minimum(abs(level), 1)
-    return np.stack([level, widening, widening], axis=1, dtype=np.float32)
+    given = routes.depart, routes.offsets, patches(network).take(routes.links), _free_s(network, routes)
+    return _effect(*given, shocks["known"].copy(), shocks["key"].copy(), shocks["value"].copy(), REGIONS_OF)
 
 
 @kernel
-def _extra_shares(
-    offsets: Ints, patches: Ints, seconds: Floats, scans: Ints, keys: Ints, values: Floats, starts: Ints, regions: Ints
+def _effect(
+    depart: Floats,
+    offsets: Ints,
+    patches: Ints,
+    seconds: Floats,
+    known: Ints,
+    keys: Ints,
+    values: Floats,
+    regions: Ints,
 ) -> Floats:
-    extra = np.zeros(len(scans))
-    for route, scan in enumerate(scans):
-        if scan < 0:
+    found = np.zeros((len(depart), 3), np.float32)
+    stops = np.searchsorted(known, depart / 60, side="right")  # of the shocks that the latest scan found
+    firsts = np.searchsorted(known, known[np.maximum(stops - 1, 0)])
+    for route in range(len(depart)):
+        first, stop = firsts[route], stops[route]
+        age = int(depart[route] // SLOT_S) - known[first] // SLOT_MIN
+        if first == stop or age >= len(FADING):
             continue
-        first, shocked, patch, factor = starts[scan], keys[starts[scan] : starts[scan + 1]], -1, 0.0
+        patch, factor, extra_s, total_s = -1, 0.0, 0.0, 0.0
         for at in range(offsets[route], offsets[route + 1]):
             if patches[at] != patch:
                 patch, factor = patches[at], 0.0
-                for region in regions[patch]:
-                    place = min(np.searchsorted(shocked, region), len(shocked) - 1)
-                    factor += values[first + place] * (shocked[place] == region)
-            extra[route] += factor * seconds[at]
-        extra[route] /= seconds[offsets[route] : offsets[route + 1]].sum()
-    return extra
+                for shock in range(first, stop):
+                    factor += values[shock] * (regions[patch, np.uint32(keys[shock]) // PATCHES] == keys[shock])
+            extra_s, total_s = extra_s + factor * seconds[at], total_s + seconds[at]
+        found[route, 0] = level = np.log(max(1 + extra_s / total_s * FADING[max(age, 0)], QUICKEST))
+        found[route, 1:] = WIDENING * min(abs(level), 1)
+    return found
