@@ -5,6 +5,7 @@ import os
 import pkgutil
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 
 import typer
 
@@ -39,6 +40,8 @@ def main() -> None:
         if isinstance(error, OSError) and error.filename:
             message = f"cannot use {error.filename}: {error.strerror}"
         elif isinstance(error, ModuleNotFoundError):
+            if find_spec("torch"):
+                raise
             message = f"this command needs {error.name}, which dseta-slim lacks; in dseta's folder, run: pip install ."
         if logging_json():
             logging.getLogger("dseta").error("%s", message)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
+from threading import Lock
 from typing import Any, BinaryIO, Self
 
 import msgspec
@@ -87,6 +88,7 @@ class Store:
         self._slots_read: Keyspace[list[int]] = Keyspace(db, b"slots-read/", orjson.dumps, orjson.loads)
         self._segments = dict(self._index.items())
         self._decoded = LatestFrames(DECODED_BYTES)
+        self._rewriting = Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -137,7 +139,9 @@ class Store:
 
     def examples(self, segment: Segment, driven: bool, columns: Sequence[str] | None = None) -> pl.DataFrame:
         name = f"{_name(segment)}/{driven:d}"
-        if (examples := self._decoded.get(name)) is None:
+        if (examples := self._decoded.get(name)) is not None:
+            return examples
+        with self._rewriting:  # or what was read just before would be kept
             if (data := self._examples.raw(name)) is None:
                 raise FormatError(f"{self.path}: the examples of segment {name} are missing")
             if columns is not None and self._decoded.is_full:
@@ -179,7 +183,7 @@ class Store:
     def rewrite(self, segment: Segment, examples: pl.DataFrame) -> Segment:
         if _name(segment) not in self._segments:  # a round that was given up must not bring back what has expired
             return segment
-        with self.transaction() as transaction:
+        with self._rewriting, self.transaction() as transaction:
             return self._put_examples(transaction, segment, examples)
 
     def _put_examples(self, transaction: Transaction, segment: Segment, examples: pl.DataFrame) -> Segment:

@@ -28,6 +28,7 @@ IDLE_TIMEOUT_S = 75  # longer than load balancers keep theirs
 
 _TOO_LARGE = error_response(413, f"the body is over the limit of {MAX_BODY_BYTES} bytes")
 _HEAD_TOO_LARGE = error_response(431, f"the headers are over the limit of {MAX_HEAD_BYTES} bytes")
+_NO_BODY = error_response(413, "a GET takes no body")
 _TIMED_OUT = error_response(408, f"the request took over {REQUEST_TIMEOUT_S} s to arrive")
 _STALLED = error_response(408, "the body stalled while the server was short of memory")
 _CUT_OFF = error_response(400, "the request was cut off")
@@ -72,7 +73,7 @@ class _Request:
     refusal: Response | None = None
     keep_alive = False
     large = False  # or of unknown length, and so counted as it comes
-    held_bytes = 0
+    head_bytes = held_bytes = 0
 
     def __init__(self) -> None:
         self.began_at = self.heard_at = perf_counter()
@@ -162,6 +163,7 @@ class Connection(asyncio.Protocol):
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._arriving:
             self._arriving.headers[name.lower()] = value
+            self._arriving.head_bytes += len(name) + len(value)
 
     def on_headers_complete(self) -> None:
         request, parser = self._arriving, self._parser
@@ -172,9 +174,7 @@ class Connection(asyncio.Protocol):
         request.keep_alive = parser.should_keep_alive()
         length = int(headers.get(b"content-length", 0))
         request.large = length > SMALL_BODY_BYTES or b"transfer-encoding" in headers
-        request.refusal = self._gateway.refusal(request.route, headers) or (
-            _TOO_LARGE if length > MAX_BODY_BYTES else None
-        )
+        request.refusal = self._gateway.refusal(request.route, headers) or _too_large(request, length)
         if request.refusal and (request.large or b"expect" in headers):
             self._refuse(request.refusal)
         elif b"expect" in headers and not (self._arrived or self.answering):
@@ -270,6 +270,14 @@ class Connection(asyncio.Protocol):
         self._all.held_bytes -= request.held_bytes
         request.held_bytes = 0
         request.body.clear()
+
+
+def _too_large(request: _Request, length: int) -> Response | None:
+    if len(request.url) + request.head_bytes > MAX_HEAD_BYTES:
+        return _HEAD_TOO_LARGE
+    if request.large and request.route[0] == "GET":  # which needs no token, and so must not hold memory
+        return _NO_BODY
+    return _TOO_LARGE if length > MAX_BODY_BYTES else None
 
 
 @lru_cache(maxsize=16)

@@ -18,14 +18,14 @@ from dseta.serving.settings import HttpSettings
 
 log = logging.getLogger(__name__)
 
-MAX_CONNECTIONS = 10_000
+MAX_CONNECTIONS, BACKLOG = 10_000, 4096
 SPARE_FILES = 256  # for all that is not a connection
 SWEEP_EVERY_S = 0.5
 DRAIN_TIMEOUT_S = 10
 
 
 def bind(settings: HttpSettings, takes_events: bool, count: int = 1) -> list[socket.socket]:
-    """Sockets on one port, among which the kernel deals out connections once they listen."""
+    """Sockets on one port, among which the kernel deals out connections."""
     try:
         family, *_, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
         if takes_events and not settings.token and not ip_address(address[0]).is_loopback:
@@ -38,6 +38,7 @@ def bind(settings: HttpSettings, takes_events: bool, count: int = 1) -> list[soc
             each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, count > 1)
             each.bind(address)
+            each.listen(BACKLOG)  # at once, or a second server could bind the port while this one starts
     except OSError as error:
         hint = "; give another with --port" if error.errno == errno.EADDRINUSE else ""
         raise InputError(f"cannot listen on {settings.host} port {settings.port}: {error.strerror}{hint}") from None
@@ -49,7 +50,9 @@ async def serve(app: App, settings: HttpSettings, bound: socket.socket | None = 
     """Serves until it is cancelled, and then finishes the requests in progress."""
     bound = bound or bind(settings, takes_events=bool(app.event_paths))[0]
     connections = Connections(Gateway(app, settings), _most_connections())
-    server = await asyncio.get_running_loop().create_server(partial(Connection, connections), sock=bound, backlog=4096)
+    server = await asyncio.get_running_loop().create_server(
+        partial(Connection, connections), sock=bound, backlog=BACKLOG
+    )
     try:
         while True:
             connections.date = formatdate(usegmt=True).encode()

@@ -96,7 +96,7 @@ def label_as_searched(swept: Swept, lane: int, work: Workspace) -> bool:
     (links, entered, parent, ends, started), labels, state = swept, work.labels, work.state[0]
     state.search += 2
     for at in ends:
-        if at >= 0 and entered[at, lane] >= FAR_S:
+        if at < 0 or entered[at, lane] >= FAR_S:  # this origin may reach what the first one could not
             return False
         while at >= 0 and labels[links[at]].search <= state.search:
             label, before = labels[links[at]], parent[at, lane]

@@ -59,8 +59,11 @@ class TrainingContext:
         """`map` on the threads that the settings allow. Two models would only take turns at the GIL."""
         if self.settings.threads == 1:
             return list(map(function, *arguments, strict=True))
-        with ThreadPoolExecutor(self.settings.threads, "dseta-training") as pool:
+        pool = ThreadPoolExecutor(self.settings.threads, "dseta-training")
+        try:
             return list(pool.map(function, *arguments))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # after an error or Ctrl-C, `tick` stops the others
 
     def count(self, segments: Iterable[Segment]) -> int:
         return example_count(segments, self.driven)

@@ -45,6 +45,7 @@ class Job:
             log.exception("%s training failed", self.stage)
             return self.failure(f"it failed with {error!r}")
         finally:
+            self.cancel()  # any thread that it left running
             if self.stage != "hourly":  # the next hour will use what this one freed
                 release_memory()
 

@@ -137,6 +137,8 @@ def test_a_large_body_that_stalls_gives_up_its_memory_to_another(monkeypatch):
         (head_of(0) + b"nonsense\r\n\r\n" + head_of(0), [200, 400]),
         (head_of(1, b"Transfer-Encoding: chunked") + b"0\r\n\r\n", [400]),
         (head_of(0, b"Cookie: " + b"a" * 10**6), [431]),
+        (head_of(0, b"Cookie: " + b"a" * 70_000), [431]),
+        (head_of(10**6, path=b"/healthz").replace(b"POST", b"GET"), [413]),
         (b"CONNECT test:80 HTTP/1.1\r\n\r\n", [400]),
     ],
     ids=lambda value: repr(value)[-30:],
@@ -145,6 +147,16 @@ def test_requests_on_a_connection_are_answered_in_order_until_one_ends_it(sent, 
     with running(make_app()) as port, connected(port, sent) as client:
         client.shutdown(socket.SHUT_WR)
         assert statuses(client) == expected
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_port_is_taken_before_its_server_has_started(count):
+    settings = HttpSettings(port=free_port())
+    with ExitStack() as stack:
+        for each in server.bind(settings, False, count):
+            stack.enter_context(each)
+        with pytest.raises(InputError, match="give another with --port"):
+            server.bind(settings, False, count)
 
 
 def test_an_offer_to_upgrade_is_passed_over_and_a_head_request_gets_no_body():
