@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
@@ -20,9 +21,9 @@ print(dseta.load(sys.argv[1]).predict({"links": [1]})["eta_s"], "torch" * ("torc
 """
 
 
-def run(checkout, *arguments, cores=None):
+def run(checkout, *arguments, core=None):
     """The output, the wall and CPU seconds, and the peak memory in MB."""
-    held = ["taskset", "--cpu-list", ",".join(map(str, cores))] if cores else []
+    held = [] if core is None else ["taskset", "--cpu-list", str(core)]
     with TemporaryFile("w+") as output:
         began = time.perf_counter()
         process = subprocess.Popen(
@@ -40,44 +41,47 @@ def run(checkout, *arguments, cores=None):
     return text, wall_s, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6
 
 
-def files(city, zone, test_from, out):
+def files(city, zone, test_from):
     found = (f"--{path.stem}={path}" for path in (DATA / city).glob("t*.parquet") if path.stem in ("trips", "traffic"))
     return (
         f"--network={DATA / city}/links.csv",
         *found,
         f"--timezone={zone}",
         f"--test-from={test_from}",
-        f"--out={out}",
     )
 
 
 def worker(other, out):
     """A process that loads Porto's model and answers once. Each version loads the model that it trained."""
     for checkout in (OURS, other):
-        run(checkout, "-m", "dseta", "backtest", *files("porto", "Europe/Lisbon", "2014-06-30", out))
+        run(checkout, "-m", "dseta", "backtest", *files("porto", "Europe/Lisbon", "2014-06-30"), f"--out={out}")
         runs = [run(checkout, "-c", ANSWER_ONCE, out / "model.safetensors") for _ in range(5)]
         text, _, cpu_s, memory = min(runs, key=lambda each: each[2])
         print(f"  {checkout}: {cpu_s:.2f} s of CPU, {memory:.0f} MB, {'with' if 'torch' in text else 'no'} torch")
 
 
-def timed(other, *arguments):
-    first_core = [min(os.sched_getaffinity(0))]
-    for checkout, cores in ((OURS, None), (other, None), (OURS, first_core)):
+def timed(other, out, *arguments):
+    """Ours on all cores. Then both at once, each held to a core of its own, where the other version is quickest."""
+
+    def once(checkout, core=None):
         # A version that knows no other question asks about the route as driven.
         asking = arguments[0] == "backtest" and "--ask" in run(checkout, "-m", "dseta", "backtest", "--help")[0]
-        text, wall_s, cpu_s, _ = run(checkout, "-m", "dseta", *arguments, *["--ask=driven"] * asking, cores=cores)
-        error = re.search(r"[\d,]+ +([\d.]+ s) +[\d.]+%", text)[1]
-        print(
-            f"  {checkout}{', one core' * bool(cores)}: {wall_s:.0f} s, {cpu_s:.0f} s of CPU; MAE {error}", flush=True
-        )
+        flags = f"--out={out}/{core}", *["--ask=driven"] * asking
+        text, wall_s, cpu_s, memory = run(checkout, "-m", "dseta", *arguments, *flags, core=core)
+        error, cores = re.search(r"[\d,]+ +([\d.]+ s) +[\d.]+%", text)[1], "all cores" if core is None else "one core"
+        print(f"  {checkout}, {cores}: {wall_s:.0f} s, {cpu_s:.0f} s of CPU, {memory:.0f} MB; MAE {error}", flush=True)
+
+    once(OURS)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(once, (OURS, other), os.sched_getaffinity(0)))
 
 
 def demo(other, out):
-    timed(other, "demo", f"--out={out}")
+    timed(other, out, "demo")
 
 
 def backtest(other, out):
-    timed(other, "backtest", *files("san-francisco", "America/Los_Angeles", "2008-05-26", out))
+    timed(other, out, "backtest", *files("san-francisco", "America/Los_Angeles", "2008-05-26"))
 
 
 if __name__ == "__main__":

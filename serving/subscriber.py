@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Self
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import OpenBLASController, threadpool_limits
 
 from dseta.model_core.errors import DsetaError, FormatError, InputError
 from dseta.model_core.events.messages import Update
@@ -84,6 +84,7 @@ class Subscriber(LivePredictor):
         self._cluster = Cluster(brokers, city, kafka or KafkaSettings())
         self._cluster.check()
         if threads is not None:
+            OpenBLASController.clear_controlling_thread(force=True)  # or only the first thread to set a limit could
             threadpool_limits(threads, "blas")
         self._next: Served | None = None  # what the updates read so far add up to
         self._problem = "the learner has published none"

@@ -49,8 +49,11 @@ class Timeline:
         return self._periods[-1]
 
     def profiles(self) -> list[tuple[float, Profiles]]:
-        runs = groupby(self._periods, lambda period: period.release.profile)
-        return [(first.start, first.release.profiles) for first in (next(run) for _, run in runs)]
+        return [(first.start, first.release.profiles) for first in self._checkpoints()]
+
+    def _checkpoints(self) -> list[Period]:
+        """The first period of each."""
+        return [next(run) for _, run in groupby(self._periods, lambda period: period.release.checkpoint)]
 
     def serve(self, transaction: Transaction, start: float, release: Release, calibration: Calibration) -> None:
         if release is not self.live.release and release.version != UNTRAINED:
@@ -113,7 +116,7 @@ class Timeline:
     def score(self, examples: pl.DataFrame, inputs: Inputs, calendar: Calendar) -> pl.DataFrame:
         """With the answers that they would have been given; NaN for those that left too long ago."""
         answers = np.empty((len(examples), len(SCORES)), np.float32)
-        for period, rows, asked, driven in self._as_they_left(inputs):
+        for period, rows, asked, driven in _as_they_left(self._periods, inputs):
             output = period.release.estimator(driven).model.answer(asked, calendar)
             answers[rows] = period.calibration.seconds(output, asked.routes.question)
         answers[~within_hindsight(inputs.routes.depart, examples["time"].to_numpy())] = np.nan
@@ -122,16 +125,10 @@ class Timeline:
     def checkpoint_outputs(self, inputs: Inputs, calendar: Calendar) -> Floats:
         """Without the hourly updates, so that what is stored from them leaves a night independent of those."""
         outputs = np.empty((len(inputs), len(SCORES)), np.float32)
-        for period, rows, asked, driven in self._as_they_left(inputs):
+        # In one batch for each checkpoint, since rounding depends on how rows are batched.
+        for period, rows, asked, driven in _as_they_left(self._checkpoints(), inputs):
             outputs[rows] = period.release.checkpoint.estimator(driven).model.answer(asked, calendar)
         return outputs
-
-    def _as_they_left(self, inputs: Inputs) -> Iterator[tuple[Period, Ints, Inputs, bool]]:
-        """The rows and inputs of each period, those as driven apart."""
-        as_driven = inputs.routes.question == Question.DRIVEN
-        for at, span in spans([period.start for period in self._periods], inputs.routes.depart):
-            for driven in set(as_driven[span].tolist()):
-                yield self._periods[at], (rows := span[as_driven[span] == driven]), inputs.take(rows), driven
 
     def calibrate(self, transaction: Transaction, end: int, examples: pl.DataFrame) -> None:
         """On the scored examples of the hour that ends."""
@@ -155,3 +152,11 @@ class Timeline:
 
 
 SCORES = ("eta_s", "p10_s", "p90_s")
+
+
+def _as_they_left(periods: list[Period], inputs: Inputs) -> Iterator[tuple[Period, Ints, Inputs, bool]]:
+    """The rows and inputs of each period, those as driven apart."""
+    as_driven = inputs.routes.question == Question.DRIVEN
+    for at, span in spans([period.start for period in periods], inputs.routes.depart):
+        for driven in set(as_driven[span].tolist()):
+            yield periods[at], (rows := span[as_driven[span] == driven]), inputs.take(rows), driven
