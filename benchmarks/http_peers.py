@@ -5,7 +5,9 @@ python -m benchmarks.http_peers PORT, with a model file at the path in $MODEL
 
 import gc
 import os
+import socket
 import sys
+from multiprocessing import get_context
 from pathlib import Path
 
 import orjson
@@ -18,7 +20,6 @@ from dseta.model_core.validation.queries import parse_queries
 
 QUICK_UVICORN = {"loop": "uvloop", "http": "httptools", "access_log": False, "log_level": "error"}
 QUICK_UVICORN |= {"proxy_headers": False, "server_header": False, "timeout_keep_alive": 75}
-QUICK_UVICORN |= {"timeout_worker_healthcheck": 600}  # or it kills a process that is still loading the model
 
 
 def answer(snapshot, query):
@@ -42,7 +43,15 @@ def fastapi_app():
     return app
 
 
+def serve(port):
+    """On a socket of its own: from one that they share, a single process would take nearly every connection."""
+    app = fastapi_app()
+    with socket.create_server(("127.0.0.1", port), backlog=4096, reuse_port=True) as listening:
+        listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        uvicorn.Server(uvicorn.Config(app, **QUICK_UVICORN)).run([listening])
+
+
 if __name__ == "__main__":
     os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # for the processes that it starts
-    where = {"host": "127.0.0.1", "port": int(sys.argv[1]), "workers": os.process_cpu_count()}
-    uvicorn.run("benchmarks.http_peers:fastapi_app", factory=True, **where, **QUICK_UVICORN)
+    for _ in range(os.process_cpu_count()):
+        get_context("spawn").Process(target=serve, args=[int(sys.argv[1])]).start()

@@ -44,6 +44,8 @@ def padded(served, queries, size):
         part = routes.take(rows)
         shape, week_slots = shape_of(part, network), traffic.calendar.week_slots(part.depart)
         inputs = traffic.inputs(snapshot.release.profile, part, shape)
+        if (effect := traffic.district_effect(part)) is not None:
+            inputs = inputs.shocked(effect)
         links = LinkBatch.of(network, part.links, inputs.of_links, week_slots.repeat(np.diff(part.offsets)))
         batch = RouteBatch.of(network, part, shape, inputs.of_routes, week_slots)
         answers.append(torch_model(snapshot)(*map(on_torch, pad(links, batch))).numpy())

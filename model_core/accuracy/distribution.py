@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import NormalDist
 
 import numpy as np
-from scipy.special import ndtri
 
 from dseta.model_core.arrays import Floats, Ints
 from dseta.model_core.events.records import Question
@@ -18,12 +18,13 @@ MOST_CORRELATION = 0.9
 FURTHEST = 3.0  # the logarithm of a quantile over its ETA
 SAMPLES, MOST_LEGS = 1024, 101
 
-_NORMAL, _FIXED = ndtri(LEVELS), abs(USUAL_SCORES) == 1
+_normal_at = np.vectorize(NormalDist().inv_cdf, otypes=[float])  # scipy's would add to every worker's start
+_NORMAL, _FIXED = _normal_at(LEVELS), abs(USUAL_SCORES) == 1
 _SLOPES = np.gradient(USUAL_SCORES, _NORMAL) * np.sqrt(2 * np.pi) * np.exp(_NORMAL**2 / 2)  # of a score, by its level
 _BOUNDS = np.array([[-8, -1.05]] * 3 + [[-1, -1]] + [[-0.95, 0.95]] * 3 + [[1, 1]] + [[1.05, 8]] * 3).T
 # The same stratified draws for every query, so that an answer depends on nothing else.
 _DRAWS = np.random.default_rng(0).permuted(
-    np.tile(ndtri((np.arange(SAMPLES) + 0.5) / SAMPLES), (MOST_LEGS + 1, 1)), axis=1
+    np.tile(_normal_at((np.arange(SAMPLES) + 0.5) / SAMPLES), (MOST_LEGS + 1, 1)), axis=1
 )
 
 
@@ -46,7 +47,9 @@ class Distribution:
 
     def quantiles(self, answers: Floats, question: Ints, levels: Floats) -> Floats:
         """[answers, levels]"""
-        return _seconds(answers, np.array([np.interp(ndtri(levels), _NORMAL, each) for each in self._table])[question])
+        return _seconds(
+            answers, np.array([np.interp(_normal_at(levels), _NORMAL, each) for each in self._table])[question]
+        )
 
     def of_sums(self, legs: Floats, question: Ints, levels: Floats) -> Floats:
         """[legs, levels]: quantiles of the time that the legs up to each take together."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from scipy import sparse
+import scipy  # which imports `sparse` on first use, as few workers need it
 
 from dseta.model_core.arrays import Array, Flags, Floats, Ints, offsets_of, take_rows
 from dseta.model_core.events.records import Ways
@@ -19,26 +19,26 @@ class Inheritance:
     """What the links that a network has gained take from those that they replaced."""
 
     heirs: Ints
-    shares: sparse.csr_array  # [heirs, links] how much of each earlier link lies in each
-    metres: sparse.csr_array  # the same, in metres
+    shares: scipy.sparse.csr_array  # [heirs, links] how much of each earlier link lies in each
+    metres: scipy.sparse.csr_array  # the same, in metres
 
     @classmethod
     def since(cls, known: int, network: Network) -> Inheritance:
         """From the first `known` rows, through however many maps came between."""
         gained = network.overlaps.filter(pl.col("new") >= known)
         heirs, parts = np.unique(gained["new"]), (gained["old_to"] - gained["old_from"]).to_numpy()
-        step = sparse.csr_array((parts, (gained["new"], gained["old"])), (len(network), len(network)))
-        step += sparse.diags_array(np.isin(np.arange(len(network)), heirs, invert=True), dtype=np.float32)
+        step = scipy.sparse.csr_array((parts, (gained["new"], gained["old"])), (len(network), len(network)))
+        step += scipy.sparse.diags_array(np.isin(np.arange(len(network)), heirs, invert=True), dtype=np.float32)
         shares = step[heirs]
         while shares[:, heirs].nnz:
             shares = shares @ step
-        return cls(heirs, shares, shares @ sparse.diags_array(network.length_m))
+        return cls(heirs, shares, shares @ scipy.sparse.diags_array(network.length_m))
 
     def mean(self, values: Floats) -> Floats:
         return mean_by(self.metres, values)
 
 
-def mean_by(weights: sparse.csr_array, values: Array) -> Floats:
+def mean_by(weights: scipy.sparse.csr_array, values: Array) -> Floats:
     """The weighted mean of the rows of `values`, for each row of `weights`."""
     return np.asarray(((weights @ values).T / weights.sum(axis=1)).T)
 
@@ -63,7 +63,7 @@ def _pieces(network: Network) -> tuple[Array, Ints]:
     return table.to_numpy(structured=True), offsets_of(np.bincount(table["old"]))
 
 
-def carried_ways(network: Network, ways: Ways) -> tuple[Ways, sparse.csr_array]:
+def carried_ways(network: Network, ways: Ways) -> tuple[Ways, scipy.sparse.csr_array]:
     """The same ways one map later; and [new links, given links], the metres of each that lie on each."""
     pieces, given = successors(network, ways.links)
     counts, length_m = np.diff(ways.offsets), network.length_m[ways.links]
@@ -92,7 +92,7 @@ def carried_ways(network: Network, ways: Ways) -> tuple[Ways, sparse.csr_array]:
         offset_m = (pieces["new_from"] + inside * new_share)[at] * network.length_m[pieces["new"][at]]
         ends_m[filled, side] = np.where(pieces["new"][at] == pieces["old"][at], ends_m[filled, side], offset_m)
     offsets = offsets_of(np.bincount(route[arrives][kept], minlength=len(counts)))
-    shared_m = sparse.csr_array((metres, (visit, given)), (len(kept), len(length_m)))[kept]
+    shared_m = scipy.sparse.csr_array((metres, (visit, given)), (len(kept), len(length_m)))[kept]
     return Ways(pieces["new"][arrives][kept], offsets, ends_m), shared_m
 
 

@@ -7,7 +7,7 @@ agree most clearly on a large error takes a factor, and the scan goes on with th
 from collections.abc import Callable
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy  # which imports `sparse` on first use, as no worker needs it
 
 from dseta.model_core.arrays import Array, Flags, Floats, Index, Ints
 from dseta.model_core.arrays.kernels import inlined, kernel
@@ -77,7 +77,9 @@ def evidence_of(network: Network, routes: Routes, heads: Array) -> Array:
     any shock, and as its weight minus the standard deviation that the answer allowed. They come in order of `known`.
     """
     seconds, trips = _free_s(network, routes), np.arange(len(routes))
-    driven = csr_array((seconds, patches(network)[routes.links], routes.offsets.copy()), (len(routes), PATCHES))
+    driven = scipy.sparse.csr_array(
+        (seconds, patches(network)[routes.links], routes.offsets.copy()), (len(routes), PATCHES)
+    )
     driven.sum_duplicates()
     rows = trips.repeat(np.diff(driven.indptr) + 1)
     entries, is_part = heads.take(rows), np.diff(rows, prepend=-1) == 0

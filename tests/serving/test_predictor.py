@@ -24,7 +24,8 @@ def test_importing_dseta_loads_nothing_heavy_and_a_subscriber_loads_nothing_of_t
 import sys, dseta
 assert not {"numpy", "pydantic", "torch"} & set(sys.modules)
 [getattr(dseta, name) for name in dir(dseta)]
-assert "numba" in sys.modules and not {"torch", "matplotlib", "faust", "rocksdict", "httptools"} & set(sys.modules)
+heavy = {"torch", "scipy.sparse", "scipy.special", "matplotlib", "faust", "rocksdict"}
+assert "numba" in sys.modules and not heavy & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 
