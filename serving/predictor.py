@@ -14,6 +14,7 @@ from weakref import WeakSet
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
+from dseta.model_core.arrays.memory import release_memory
 from dseta.model_core.errors import DsetaError, QueryError
 from dseta.model_core.events.messages import Update
 from dseta.model_core.events.records import SLOT_S
@@ -183,6 +184,7 @@ if sys.platform != "win32":
 def load(path: str | os.PathLike[str]) -> Predictor:
     """A predictor for a model file. A query without `depart` leaves at the present wall time."""
     snapshot, predictor = Snapshot.load(Path(path)), Predictor()
+    release_memory()  # the copies that decoding made
     with validating(str(path)):
         validate(snapshot)
     predictor.switch(Served(snapshot, published_at=snapshot.clock))
