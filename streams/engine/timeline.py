@@ -28,6 +28,7 @@ from dseta.replay_store.store import Store
 
 KEEP_CHECKPOINTS_S = 7 * DAY_S  # for rolling back to
 KEEP_HOURLY_S = DAY_S
+OUTPUT_STEP = 1 / 256  # of a logarithm
 
 
 @dataclass(frozen=True)
@@ -125,10 +126,10 @@ class Timeline:
     def checkpoint_outputs(self, inputs: Inputs, calendar: Calendar) -> Floats:
         """Without the hourly updates, so that what is stored from them leaves a night independent of those."""
         outputs = np.empty((len(inputs), len(SCORES)), np.float32)
-        # In one batch for each checkpoint, since rounding depends on how rows are batched.
         for period, rows, asked, driven in _as_they_left(self._checkpoints(), inputs):
             outputs[rows] = period.release.checkpoint.estimator(driven).model.answer(asked, calendar)
-        return outputs
+        # Their last digits depend on how the rows were batched, which a restart changes.
+        return (outputs / OUTPUT_STEP).round() * OUTPUT_STEP
 
     def calibrate(self, transaction: Transaction, end: int, examples: pl.DataFrame) -> None:
         """On the scored examples of the hour that ends."""
