@@ -13,14 +13,16 @@ from dseta.model_core.arrays import Array, Flags, Floats, Ints, offsets_of, take
 from dseta.model_core.events.records import Ways
 from dseta.model_core.roads.network import OVERLAPS, Network, per_network
 
+type Sparse = scipy.sparse.csr_array  # an alias is not evaluated, as a dataclass's annotation is
+
 
 @dataclass(frozen=True)
 class Inheritance:
     """What the links that a network has gained take from those that they replaced."""
 
     heirs: Ints
-    shares: scipy.sparse.csr_array  # [heirs, links] how much of each earlier link lies in each
-    metres: scipy.sparse.csr_array  # the same, in metres
+    shares: Sparse  # [heirs, links] how much of each earlier link lies in each
+    metres: Sparse  # the same, in metres
 
     @classmethod
     def since(cls, known: int, network: Network) -> Inheritance:
